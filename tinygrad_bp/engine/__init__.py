@@ -1,0 +1,41 @@
+"""`Value`, the recording of operations, and the backward sweep."""
+
+from tinygrad_bp.engine.modes import current_mode, no_grad, refusal, switched, trace_lines
+from tinygrad_bp.engine.node import Node, make_node
+from tinygrad_bp.engine.protocol import FUNCTIONS, varies
+from tinygrad_bp.engine.traced import Traced
+from tinygrad_bp.engine.value import (
+    NODES,
+    Value,
+    apply,
+    as_operand,
+    binary,
+    read,
+    recorded_sweep,
+    unary,
+    value_from,
+    write,
+)
+
+__all__ = [
+    "FUNCTIONS",
+    "NODES",
+    "Node",
+    "Traced",
+    "Value",
+    "apply",
+    "as_operand",
+    "binary",
+    "current_mode",
+    "make_node",
+    "no_grad",
+    "read",
+    "recorded_sweep",
+    "refusal",
+    "switched",
+    "trace_lines",
+    "unary",
+    "value_from",
+    "varies",
+    "write",
+]

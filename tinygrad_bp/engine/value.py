@@ -1,0 +1,461 @@
+"""`Value`, and the recording of operations on it."""
+
+import copy
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.engine.intake import as_array, as_data, float_type, holds_nodes, stored
+from tinygrad_bp.engine.modes import Mode, current_mode, refusal, switched
+from tinygrad_bp.engine.node import (
+    NO_CALL,
+    Blank,
+    Node,
+    Scope,
+    Shared,
+    ancestors,
+    call_of,
+    computed_grad,
+    is_leaf,
+    make_node,
+    next_serial,
+    output_of,
+    peek,
+    snapshot,
+)
+from tinygrad_bp.engine.pickling import reduce_node
+from tinygrad_bp.engine.protocol import FUNCTIONS, ArrayLike, Operator, reflected, varies
+from tinygrad_bp.engine.sweep import Gradients, Masks, gradients, saved_arguments, sweep
+from tinygrad_bp.engine.traced import Traced
+from tinygrad_bp.errors import GradientError, InputError, ShapeError, user_line
+from tinygrad_bp.ops import Namespace, Op, elementwise, identity, structure
+
+_new = object.__new__
+_NUMBERS = (float, int, np.float64)
+
+
+def unary(op: Op) -> Operator:
+    """`apply` for one operand, with a short cut for a float."""
+    compute: Any = op.scalar
+
+    def function(a: Any, /) -> Any:
+        if type(a) is Value and type(x := a._data) is float and current_mode().plain:
+            try:
+                data = compute(x)
+            except (ArithmeticError, ValueError):
+                return apply(op, a)  # NumPy gives inf or NaN.
+            return _scalar_node(op, data, a, None, x, None)
+        return apply(op, a)
+
+    return function if compute and op.rules else partial(apply, op)
+
+
+def binary(op: Op) -> Operator:
+    """`apply` for two operands, with a short cut for floats."""
+    compute: Any = op.scalar
+
+    def function(a: Any, b: Any, /) -> Any:
+        if type(a) is Value:
+            x = a._data
+            y = b._data if type(b) is Value else float(b) if type(b) in _NUMBERS else None
+        elif type(b) is Value and type(a) in _NUMBERS:
+            x, y = float(a), b._data
+        else:
+            return apply(op, a, b)
+        if type(x) is float and type(y) is float and current_mode().plain:
+            try:
+                data = compute(x, y)
+            except (ArithmeticError, ValueError):
+                return apply(op, a, b)
+            return _scalar_node(op, data, a, b, x, y) if op.rules else np.bool_(data)
+        return apply(op, a, b)
+
+    return function if compute else partial(apply, op)
+
+
+def _scalar_node(op: Op, data: float, a: Any, b: Any, x: float, y: float | None) -> "Value":
+    node = _new(Value)
+    node._data, node._op, node._serial = data, op, next_serial()
+    node._a, node._b = a, b
+    node._x, node._y = x, y
+    node._call = node._grad = None
+    return node
+
+
+def apply(op: Op, /, *operands: Any, **params: Any) -> Any:
+    """Compute an op, and record it if a gradient may flow through it or a trace needs it."""
+    mode = current_mode()
+    if mode.trace:
+        operands = mode.trace.stand_ins(operands)
+    saved = []
+    tracked = traced = constants = False
+    for operand in operands:
+        data = operand
+        if isinstance(operand, Value):
+            tracked, data = True, operand._data
+            if type(data) is not np.ndarray:
+                data = snapshot(operand)
+                data = np.float64(data) if type(data) is float else data
+        elif type(operand) in (float, int, bool):
+            pass
+        elif type(operand) is Traced:
+            traced = constants = True
+            data = operand.example(mode)
+        elif _is_numeric(operand):
+            constants = True
+        else:
+            return apply(op, *(as_operand(x, op.name) for x in operands), **params)
+        saved.append(data)
+    try:
+        out = op.forward(*saved, **params)
+    except (ValueError, IndexError) as error:
+        raise op.explain(error, saved) from None
+
+    differentiable = tracked and op.rules and mode.recording
+    if not mode.plain and (tracked or traced):
+        traced = traced or any(map(varies, operands))
+    if not (differentiable or traced):
+        recorded = tracked and op.rules
+        return make_node(Value, stored(out), identity.unrecorded) if recorded else out
+    if constants:
+        operands = _keep_constants(op, operands, saved, out, mode)
+    call = (operands, tuple(saved), params)
+    if differentiable:
+        node = make_node(
+            Value, out if type(out) is np.ndarray and out.ndim else stored(out), op, call
+        )
+    else:
+        node = Traced.result(out, op, call)
+    if not mode.plain:
+        _note(node, mode)
+        if tracked and op.rules and not differentiable:
+            return value_from(node, identity.unrecorded)
+    return node
+
+
+def _is_numeric(x: Any) -> bool:
+    return (type(x) is np.ndarray or isinstance(x, np.generic)) and x.dtype in _DTYPES
+
+
+_DTYPES = frozenset(map(np.dtype, "dfe?bhilqBHILQ"))
+
+
+def _keep_constants(
+    op: Op, operands: tuple[Any, ...], saved: list[Any], out: Any, mode: Mode
+) -> tuple[Any, ...]:
+    """Copy the caller's arrays, and turn integers that a rule will compute with into floats."""
+    kept = list(operands)
+    for position, (operand, data) in enumerate(zip(operands, saved, strict=True)):
+        if isinstance(operand, Value) or not hasattr(data, "dtype"):
+            continue
+        if (
+            data.dtype.kind != "f" == out.dtype.kind
+            and not op.linear
+            and op.differentiates(position)
+        ):
+            saved[position] = data.astype(out.dtype)
+            is_traced = type(operand) is Traced
+            kept[position] = (
+                apply(elementwise.cast, operand, dtype=out.dtype) if is_traced else saved[position]
+            )
+        elif type(operand) is np.ndarray and not mode.sweeping:
+            kept[position] = saved[position] = data.copy("K")
+    return tuple(kept)
+
+
+def _note(node: Node, mode: Mode) -> None:
+    if mode.mapped is not None and any(
+        isinstance(x, Node) and x._serial in mode.mapped for x in call_of(node)[0]
+    ):
+        mode.mapped.add(node._serial)
+    if mode.lines and not mode.sweeping:
+        node._scope = Scope(None, node._serial - 1, None, user_line())
+
+
+def as_operand(x: Any, user: str) -> Any:
+    """`x` as a node, a Python number or a numeric array. Lists that hold Values are stacked."""
+    if isinstance(x, Node) or type(x) in (float, int, bool) or _is_numeric(x):
+        return x
+    if not holds_nodes(x):
+        return as_array(x, user)
+    if isinstance(x, np.ndarray):
+        return FUNCTIONS[np.stack](list(x.flat)).reshape(x.shape) if x.ndim else x.item()
+    return FUNCTIONS[np.stack](x)
+
+
+def value_from(x: Any, op: Op) -> "Value":
+    """A new Value with the numbers of `x`, joined to it by one of the identity ops."""
+    mode = current_mode()
+    if mode.trace:
+        (x,) = mode.trace.stand_ins((x,))
+    if not isinstance(x, ArrayLike):
+        x = data = as_data(x, "Value")
+    else:
+        if x.dtype != float_type(x.dtype):
+            x = apply(elementwise.cast, x, dtype=float_type(x.dtype))
+        data = stored(snapshot(x))
+    node: Value = make_node(Value, data, op, ((x,), (np.asarray(data)[()],), {}))
+    _note(node, mode)
+    return node
+
+
+# Rules that run in this namespace are recorded like any other code.
+NODES = Namespace(lambda op: partial(apply, op))
+
+
+def recorded_sweep(order: list[Any], seeds: Gradients, live: Masks | None = None) -> Gradients:
+    """A sweep that is itself recorded, so that it can be differentiated again or compiled."""
+    with switched(recording=True, sweeping=True):
+        return sweep(order, seeds, NODES, _node_arguments, live or {})
+
+
+def _node_arguments(node: Node) -> tuple[Any, Any]:
+    out, saved = saved_arguments(node)
+    trace = current_mode().trace
+    if trace and node._serial < trace.start:
+        return out, saved
+    pairs = zip(call_of(node)[0], saved, strict=True)
+    return _as_recorded(node, out), [_as_recorded(*pair) for pair in pairs]
+
+
+def _as_recorded(operand: Any, data: Any) -> Any:
+    if not isinstance(operand, Value):
+        return operand
+    now = operand._data
+    unchanged = now is data or (type(now) is float and now == data)
+    return operand if unchanged or varies(operand) else apply(identity.alias, operand, data)
+
+
+def read(value: Node, slot: str = "_data") -> Any:
+    """A Value's data or gradient, not to be written to. Traced under `jit`."""
+    mode = current_mode()
+    if not mode.plain and mode.tracing:
+        if slot == "_data" and mode.mapped and value._serial in mode.mapped:
+            return apply(identity.detach, value)
+        if mode.trace:
+            return mode.trace.read(value, slot)
+    content = snapshot(value, slot)
+    return stored(np.zeros_like(peek(value))) if content is None else content
+
+
+def write(value: Node, slot: str, content: Any) -> None:
+    """Replace a Value's data or gradient with `content`, which nobody will write to."""
+    mode = current_mode()
+    if not mode.plain and mode.tracing:
+        if mode.mapped and any(
+            isinstance(x, Node) and x._serial in mode.mapped for x in (value, content)
+        ):
+            raise refusal("assign mapped data to a Value", "Return it from the function.")
+        if mode.trace:
+            return mode.trace.write(value, slot, content)  # type: ignore[no-any-return]
+    content = stored(content)
+    if slot == "_data" and not is_leaf(value):
+        content = Shared(np.array(content) if np.ndim(content) else content, output_of(value))
+    setattr(value, slot, content)
+
+
+def _in_place(function: Operator, sign: str) -> Operator:
+    def method(self: "Value", other: Any) -> Any:
+        if not is_leaf(self) or (self._op is identity.unrecorded and self._grad is None):
+            return function(self, other)
+        recording = current_mode().recording
+        if isinstance(other, Value) and (recording or other._op is not identity.unrecorded):
+            return function(self, other)
+        if recording:
+            raise GradientError(
+                f"`p {sign}= x` on a leaf is ambiguous. To update p, write `p.data {sign}= x`, or "
+                f"use `with bp.no_grad():`. To record an operation, write `p = p {sign} x`."
+            )
+        result = function(self, other)
+        if isinstance(other, Value) and result.shape != self.shape:
+            return result
+        self.data = read(result.astype(self.dtype))
+        return self
+
+    return method
+
+
+class Value(ArrayLike):
+    """A number or an array that remembers how it was computed.
+
+    >>> w = Value(3.0, label="w")
+    >>> loss = (2 * w - 1) ** 2
+    >>> loss.backward()
+    >>> loss.data, w.grad
+    (25.0, 20.0)
+    """
+
+    __slots__ = ()
+    tracked = True
+
+    def __init__(self, data: Any, label: str | None = None) -> None:
+        self._op, self._call, self._grad = None, NO_CALL, None
+        if type(data) is Traced:
+            made = value_from(data, identity.leaf)
+            self._data, self._op, self._call = made._data, made._op, made._call
+        else:
+            self._data = data if type(data) is float else as_data(data, "Value")
+        self._label, self._serial = label, next_serial()
+        if self._op:
+            _note(self, current_mode())
+
+    @property
+    def label(self) -> str | None:
+        """The name shown in pictures and reports."""
+        return getattr(self, "_label", None)
+
+    @label.setter
+    def label(self, label: str | None) -> None:
+        self._label = label
+
+    @property
+    def data(self) -> Any:
+        """The numbers. Changing them affects later operations, never recorded ones."""
+        return self._lend("_data")
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        self._assign("_data", data)
+
+    @property
+    def grad(self) -> Any:
+        """The gradient: summed over `backward()` calls for a leaf, the latest for other nodes."""
+        return self._lend("_grad")
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        self.zero_grad() if grad is None else self._assign("_grad", grad)
+
+    def _lend(self, slot: str) -> Any:
+        if varies(self):
+            return read(self, slot)
+        content = getattr(self, slot)
+        if type(content) is float:
+            return content
+        if type(content) in (Shared, Blank):
+            return content.array
+        data = read(self, slot)
+        if type(data) is not np.ndarray:
+            return data
+        recorded = output_of(self) if slot == "_data" and not is_leaf(self) else None
+        shared = (Blank if content is None else Shared)(np.array(data, order="C"), recorded)
+        setattr(self, slot, shared)
+        return shared.array
+
+    def _assign(self, slot: str, new: Any) -> None:
+        content = getattr(self, slot)
+        if type(new) is float and type(self._data) is float:
+            return write(self, slot, new)
+        if type(content) in (Shared, Blank) and content.array is new and not varies(self):
+            return None  # `p.data -= step` has already changed it.
+        name = f"Value.{slot[1:]}"
+        typed = slot == "_data" and np.ndim(new) and getattr(new, "dtype", None) in ("f", "d")
+        dtype = new.dtype if typed else self.dtype
+        if type(new) is Traced:
+            new = apply(elementwise.cast, new, dtype=dtype)
+        else:
+            new = as_data(new, name, dtype)
+        if np.shape(new) != self.shape:
+            if np.shape(new):
+                raise ShapeError(
+                    f"{name} has shape {self.shape}, but got {new.shape}. Reshape the new numbers, "
+                    "or make a new Value."
+                )
+            new = apply(structure.broadcast, new, shape=self.shape)
+        return write(self, slot, new)
+
+    def item(self) -> Any:
+        """The one number that this holds, as a Python float, outside the graph."""
+        if self.size != 1:
+            raise ShapeError(f"item() needs one element, but the shape is {self.shape}. Use .data.")
+        data = read(self)
+        return data if type(data) is float else data.item()
+
+    def detach(self) -> "Value":
+        """A new leaf with the same numbers. No gradient flows back through it."""
+        data = read(self)
+        return Value(data) if type(data) is Traced else make_node(Value, data)
+
+    def zero_grad(self) -> None:
+        """Forget the gradient."""
+        write(self, "_grad", None)
+
+    def backward(self, seed: Any = None) -> None:
+        """Compute the gradient of this result with respect to every Value that led to it.
+
+        A tensor needs a `seed` of its own shape: the gradient of some scalar with respect to it.
+        """
+        mode = current_mode()
+        seeds = {self: self._checked_seed(seed)}
+        if mode.mapped is not None:
+            raise refusal("map backward()", "Use bp.vmap(bp.grad(f)) for per-example gradients.")
+        order = ancestors(seeds, Value)
+        leaves = [node for node in order if node._op is None or not node._op.rules]
+        if mode.trace:
+            mode.trace.add_gradients(recorded_sweep(order, seeds))
+            return
+        grads = gradients(order, seeds, leaves)
+        for leaf in leaves:
+            if leaf._grad is not None and (so_far := computed_grad(leaf)) is not None:
+                grads[leaf] = so_far if grads[leaf] is None else so_far + grads[leaf]
+        for node, grad in grads.items():
+            node._grad = grad if type(grad) is float else stored(grad)
+
+    def _checked_seed(self, seed: Any) -> Any:
+        if self._op is identity.unrecorded:
+            raise GradientError(
+                "backward() needs a recorded result, but this one was made under no_grad(). "
+                "Compute it outside that block."
+            )
+        if seed is None:
+            if self.shape:
+                raise GradientError(
+                    f"backward() on shape {self.shape} needs a seed. Reduce it to a scalar first, "
+                    "as in .sum().backward(), or pass an array of that shape."
+                )
+            return 1.0 if type(self._data) is float else self.dtype.type(1)
+        if type(seed) is Traced:
+            seed = apply(elementwise.cast, seed, dtype=self.dtype)
+        else:
+            seed = as_data(seed, "backward(seed)", self.dtype)
+        if np.shape(seed) != self.shape:
+            raise ShapeError(
+                f"backward() needs a seed of shape {self.shape}, not {np.shape(seed)}."
+            )
+        return seed
+
+    def __repr__(self) -> str:
+        if trace := current_mode().trace:
+            trace.formatted = True
+        fields = {"data": peek(self), "grad": computed_grad(self)}
+        shown = [f"{name}={x!s}" for name, x in fields.items() if x is not None]
+        return f"Value({', '.join(shown + [f'label={self.label!r}'] * (self.label is not None))})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if current_mode().transforming or varies(self):
+            raise InputError(
+                "Pickling a Value inside grad, vmap or jit would cut it from the graph. "
+                "Use .copy() to keep the gradient, or .data to leave the graph."
+            )
+        return reduce_node(self)
+
+    def __copy__(self) -> Any:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        if current_mode().transforming and not is_leaf(self):
+            return self.copy()
+        if varies(self):
+            raise refusal("deep-copy a Value", "Use .copy(), or .detach() for a new leaf.")
+        rebuild, arguments = reduce_node(self)
+        return rebuild(*copy.deepcopy(arguments, memo))
+
+    __add__, __sub__ = binary(elementwise.add), binary(elementwise.subtract)
+    __mul__, __truediv__ = binary(elementwise.multiply), binary(elementwise.divide)
+    __pow__, __neg__ = binary(elementwise.power), unary(elementwise.negative)
+    __radd__, __rsub__, __rmul__ = reflected(__add__), reflected(__sub__), reflected(__mul__)
+    __rtruediv__, __rpow__ = reflected(__truediv__), reflected(__pow__)
+    __iadd__, __isub__ = _in_place(__add__, "+"), _in_place(__sub__, "-")
+    __imul__, __itruediv__ = _in_place(__mul__, "*"), _in_place(__truediv__, "/")
+    __ipow__ = _in_place(__pow__, "**")

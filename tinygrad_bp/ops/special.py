@@ -1,0 +1,1 @@
+"""Special functions, and the less common elementary ones."""
