@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp.engine.node import Node
-from tinygrad_bp.errors import InputError, ShapeError
+from tinygrad_bp.errors import InputError, RangeError, ShapeError
 
 _FIXES = {
     "c": ("complex numbers", "Use the real and imaginary parts as separate inputs."),
@@ -25,24 +25,43 @@ def holds_nodes(x: Any) -> bool:
     )
 
 
+def _masked(x: Any) -> bool:
+    if isinstance(x, list | tuple):
+        return any(_masked(item) for item in x if type(item) not in (float, int))
+    return isinstance(x, np.ndarray) and hasattr(x, "mask")
+
+
 def as_array(x: Any, user: str) -> Any:
     """`x` as an array of booleans, integers or floats, which may share its memory."""
-    if isinstance(x, np.ndarray) and hasattr(x, "mask"):
+    if _masked(x):
         raise InputError(f"{user} got a masked array. Use np.where, or fill it with .filled().")
+    if type(x) is np.matrix and user in ("multiply", "power"):
+        raise InputError(f"{user} got an np.matrix, whose * and ** differ. Use np.asarray and @.")
     try:
         array = np.asarray(x)
     except ValueError as error:
         raise ShapeError(f"{user} got rows of different lengths: {error}") from None
     kind = array.dtype.kind
     if kind == "O":
-        for item in array.flat:
-            if not isinstance(item, Real | Decimal | np.bool_):
-                raise InputError(f"{user} needs real numbers, but got {type(item).__name__}.")
-        return array.astype(float)
+        return _from_objects(array, x, user)
     if kind not in "fiub" or array.dtype.itemsize > 8:
         what, fix = _FIXES.get(kind, (f"dtype {array.dtype}", "Convert it with .astype(float)."))
         raise InputError(f"{user} needs real numbers, but got {what} ({type(x).__name__}). {fix}")
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
+
+
+def _from_objects(array: Any, x: Any, user: str) -> Any:
+    for item in array.flat:
+        if isinstance(item, Node):
+            raise InputError(
+                f"{user} got a {type(x).__name__} of Values. Join them with np.stack(list(...))."
+            )
+        if not isinstance(item, Real | Decimal | np.bool_):
+            raise InputError(f"{user} needs real numbers, but got {type(item).__name__}.")
+    try:
+        return array.astype(float)
+    except OverflowError:
+        raise RangeError(f"{user} got a number too large for float64.") from None
 
 
 def float_type(dtype: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from tinygrad_bp.engine.intake import stored
 from tinygrad_bp.engine.modes import current_mode, refusal
 from tinygrad_bp.engine.node import Node, peek
 from tinygrad_bp.errors import InputError, UnsupportedError
@@ -95,6 +96,14 @@ class ArrayLike(Node):
         """The same numbers, since all are real."""
         return self
 
+    @property
+    def _mask(self) -> NoReturn:
+        # np.ma takes the `_data` of any object, which would leave the graph. It asks for this too.
+        raise InputError(
+            "A masked array or np.ma function would lose the Value's gradient. Use np.where, or "
+            "fill the array with .filled()."
+        )
+
     def reshape(self, *shape: Any, **keywords: Any) -> Any:
         """The same elements in another shape, given as a tuple or as separate lengths."""
         return FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, **keywords)
@@ -158,6 +167,18 @@ class ArrayLike(Node):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    def __round__(self, digits: int = 0) -> Any:
+        return stored(self.round(digits))
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+        """The elements as an array of objects, each of which stays in the graph."""
+        if dtype is not None and np.dtype(dtype).kind != "O":
+            self.__float__()
+        return np.fromiter(self.ravel() if self.shape else [self], object).reshape(self.shape)
+
     def __bool__(self) -> bool:
         if varies(self):
             raise refusal(
@@ -175,8 +196,9 @@ class ArrayLike(Node):
             )
         raise InputError(
             "Turning a Value into a plain number would lose its gradient. To keep it, use NumPy's "
-            "functions (np.exp(v), not math.exp(v); np.stack([...]), not a[i] = v). To leave the "
-            "graph on purpose, use v.item() or v.data."
+            "functions: np.exp(v), not math.exp(v); np.stack([...]), not a[i] = v; "
+            "v.astype(float), not np.asarray(v, float). To leave the graph on purpose, use "
+            "v.item(), v.data or f'{v:.3f}'."
         )
 
     __int__ = __float__
