@@ -1,5 +1,6 @@
 """The errors that the package raises. Each is also the built-in error that NumPy would raise."""
 
+import linecache
 import sys
 from pathlib import Path
 from types import FrameType
@@ -35,10 +36,16 @@ class TraceError(Error, RuntimeError):
     """Code that `jit` or `vmap` cannot reproduce faithfully."""
 
 
+class DivergenceError(Error, FloatingPointError):
+    """Training that reached a loss or a parameter that is NaN or infinite."""
+
+
+class CheckpointError(Error, ValueError):
+    """A checkpoint or a saved state that is damaged, or that does not fit the model."""
+
+
 def user_line() -> str:
     """The innermost line of the user's own code that is running, as `file:line: source`."""
-    import linecache
-
     frame: FrameType = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARY_PACKAGES:
         frame = frame.f_back

@@ -75,11 +75,11 @@ def pull_live(
         mask = restore_axes(m, mask, operand, **params) if keeps else _reaches(m, mask, None)
     elif op is matmul:
         mask = _reaches(m, mask, (out.ndim - 1 - position,))
-    elif op.kind == "matrix":
+    elif live and op.kind == "matrix":
         batch = out.shape[: out.ndim - op.core[-1]]
         mask = _reaches(m, mask, tuple(range(len(batch), out.ndim)))
         mask = m.reshape(mask, shape=batch + (1,) * op.core[position])
-    elif op.kind == "opaque":
+    elif live and op.kind == "opaque":
         mask = _reaches(m, mask, None)
     if keeps:
         kept = keeps(m, out, *operands, **params)

@@ -1,11 +1,11 @@
 """How operations are recorded at present. Each thread and task has its own mode."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+import inspect
+from contextlib import ContextDecorator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
-from tinygrad_bp.errors import TraceError, user_line
+from tinygrad_bp.errors import InputError, TraceError, user_line
 
 
 class Mode(NamedTuple):
@@ -30,22 +30,43 @@ class Mode(NamedTuple):
 
 
 _mode = ContextVar("mode", default=Mode())  # noqa: B039 - a tuple is immutable
+_outer_modes: ContextVar[Any] = ContextVar("outer_modes", default=None)  # A linked stack.
 current_mode = _mode.get
 
 
-@contextmanager
-def switched(**switches: Any) -> Iterator[None]:
-    """Run a block with some of the mode's switches changed."""
-    mode = current_mode()._replace(**switches)
-    plain = mode.recording and not mode.lines and not mode.tracing
-    token = _mode.set(Mode(plain, *mode[1:]))
-    try:
-        yield
-    finally:
-        _mode.reset(token)
+class switched(ContextDecorator):
+    """A block, or a decorated function, that runs with some of the mode's switches changed."""
+
+    def __init__(self, **switches: Any) -> None:
+        self.switches = switches
+
+    def __enter__(self) -> None:
+        outer = current_mode()
+        mode = outer._replace(**self.switches)
+        plain = mode.recording and not mode.lines and not mode.tracing
+        _outer_modes.set((outer, _outer_modes.get()))
+        _mode.set(Mode(plain, *mode[1:]))
+
+    def __exit__(self, *error: object) -> None:
+        outer, rest = _outer_modes.get()
+        _outer_modes.set(rest)
+        _mode.set(outer)
+
+    def __call__(self, function: Any) -> Any:
+        tests = (
+            inspect.iscoroutinefunction,
+            inspect.isgeneratorfunction,
+            inspect.isasyncgenfunction,
+        )
+        if any(test(function) for test in tests):
+            raise InputError(
+                f"The block would end before the body of {function.__name__} starts, as it is a "
+                "generator or coroutine. Put `with bp.no_grad():` inside it."
+            )
+        return super().__call__(function)
 
 
-def no_grad() -> AbstractContextManager[None]:
+def no_grad() -> switched:
     """A block, or a decorated function, in which nothing is recorded.
 
     >>> w = Value(3.0)
@@ -57,7 +78,7 @@ def no_grad() -> AbstractContextManager[None]:
     return switched(recording=False)
 
 
-def trace_lines() -> AbstractContextManager[None]:
+def trace_lines() -> switched:
     """A block in which each operation notes the source line that made it, for `diagnose`.
 
     >>> with trace_lines():

@@ -8,7 +8,6 @@ import numpy as np
 from tinygrad_bp.engine.discard import Live, either, live_where, pull_live, sum_to_shape
 from tinygrad_bp.engine.node import Node, call_of, is_leaf, output_of
 from tinygrad_bp.ops import ARRAYS, FLOATS
-from tinygrad_bp.ops.identity import compiled
 from tinygrad_bp.ops.structure import slice_
 
 Gradients = dict[Any, Any]
@@ -91,10 +90,10 @@ def sweep(
                 continue
 
         operands, _, params = node._call or call_of(node)
-        if op is compiled:
-            op.pull(0, m, g, None, (), {})
-        if not operands or not op.rules:
+        if not op.rules:
             continue
+        if not operands:  # The result of a jit function, whose rule refuses.
+            op.pull(0, m, g, None, (), {})
         if type(g) is float:
             g = np.float64(g)
         out, inputs = arguments(node)

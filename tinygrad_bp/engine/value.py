@@ -30,6 +30,7 @@ from tinygrad_bp.engine.sweep import Gradients, Masks, gradients, saved_argument
 from tinygrad_bp.engine.traced import Traced
 from tinygrad_bp.errors import GradientError, InputError, ShapeError, user_line
 from tinygrad_bp.ops import Namespace, Op, elementwise, identity, structure
+from tinygrad_bp.ops.constant import checked
 
 _new = object.__new__
 _NUMBERS = (float, int, np.float64)
@@ -169,6 +170,8 @@ def _note(node: Node, mode: Mode) -> None:
         isinstance(x, Node) and x._serial in mode.mapped for x in call_of(node)[0]
     ):
         mode.mapped.add(node._serial)
+    if node._op is checked and mode.trace:
+        mode.trace.checks.append(node)
     if mode.lines and not mode.sweeping:
         node._scope = Scope(None, node._serial - 1, None, user_line())
 
@@ -260,7 +263,8 @@ def _in_place(function: Operator, sign: str) -> Operator:
         if not is_leaf(self) or (self._op is identity.unrecorded and self._grad is None):
             return function(self, other)
         recording = current_mode().recording
-        if isinstance(other, Value) and (recording or other._op is not identity.unrecorded):
+        totals = sign == "+" and isinstance(other, Value) and other._op is not identity.unrecorded
+        if totals or (recording and isinstance(other, Value)):
             return function(self, other)
         if recording:
             raise GradientError(
@@ -274,6 +278,10 @@ def _in_place(function: Operator, sign: str) -> Operator:
         return self
 
     return method
+
+
+def _shown(x: Any, name: str) -> str:
+    return np.array2string(x, separator=", ", prefix=f"Value({name}=") if np.ndim(x) else str(x)
 
 
 class Value(ArrayLike):
@@ -296,7 +304,9 @@ class Value(ArrayLike):
             self._data, self._op, self._call = made._data, made._op, made._call
         else:
             self._data = data if type(data) is float else as_data(data, "Value")
-        self._label, self._serial = label, next_serial()
+        self._serial = next_serial()
+        if label is not None:
+            self.label = label
         if self._op:
             _note(self, current_mode())
 
@@ -307,6 +317,8 @@ class Value(ArrayLike):
 
     @label.setter
     def label(self, label: str | None) -> None:
+        if not isinstance(label, str | None):
+            raise InputError(f"A label must be text, not {type(label).__name__}. Use str(label).")
         self._label = label
 
     @property
@@ -350,12 +362,10 @@ class Value(ArrayLike):
         if type(content) in (Shared, Blank) and content.array is new and not varies(self):
             return None  # `p.data -= step` has already changed it.
         name = f"Value.{slot[1:]}"
-        typed = slot == "_data" and np.ndim(new) and getattr(new, "dtype", None) in ("f", "d")
-        dtype = new.dtype if typed else self.dtype
         if type(new) is Traced:
-            new = apply(elementwise.cast, new, dtype=dtype)
+            new = apply(elementwise.cast, new, dtype=self.dtype)
         else:
-            new = as_data(new, name, dtype)
+            new = as_data(new, name, self.dtype)
         if np.shape(new) != self.shape:
             if np.shape(new):
                 raise ShapeError(
@@ -391,14 +401,20 @@ class Value(ArrayLike):
         if mode.mapped is not None:
             raise refusal("map backward()", "Use bp.vmap(bp.grad(f)) for per-example gradients.")
         order = ancestors(seeds, Value)
-        leaves = [node for node in order if node._op is None or not node._op.rules]
         if mode.trace:
             mode.trace.add_gradients(recorded_sweep(order, seeds))
             return
-        grads = gradients(order, seeds, leaves)
-        for leaf in leaves:
-            if leaf._grad is not None and (so_far := computed_grad(leaf)) is not None:
-                grads[leaf] = so_far if grads[leaf] is None else so_far + grads[leaf]
+        # A NaN either reaches a leaf, or is dropped at a `where`.
+        where = elementwise.where
+        ends = [node for node in order if (op := node._op) is None or op is where or not op.rules]
+        grads = gradients(order, seeds, ends)
+        for end in ends:
+            if (
+                end._grad is not None
+                and is_leaf(end)
+                and (so_far := computed_grad(end)) is not None
+            ):
+                grads[end] = so_far if grads[end] is None else so_far + grads[end]
         for node, grad in grads.items():
             node._grad = grad if type(grad) is float else stored(grad)
 
@@ -429,8 +445,10 @@ class Value(ArrayLike):
         if trace := current_mode().trace:
             trace.formatted = True
         fields = {"data": peek(self), "grad": computed_grad(self)}
-        shown = [f"{name}={x!s}" for name, x in fields.items() if x is not None]
-        return f"Value({', '.join(shown + [f'label={self.label!r}'] * (self.label is not None))})"
+        shown = [f"{name}={_shown(x, name)}" for name, x in fields.items() if x is not None]
+        shown += ["dtype=float32"] * (self.dtype == np.float32 and self.ndim > 0)
+        shown += [f"label={self.label!r}"] * (self.label is not None)
+        return "Value(" + (",\n      " if self.ndim > 1 else ", ").join(shown) + ")"
 
     def __reduce__(self) -> tuple[Any, ...]:
         if current_mode().transforming or varies(self):

@@ -29,11 +29,17 @@ def _cast(x: Any, dtype: Any) -> Any:
     return np.asarray(x).astype(dtype)
 
 
+def _power(x: Any, y: Any) -> Any:
+    # NumPy takes the root for arrays only, and it differs from the power at -inf.
+    return np.sqrt(x) if type(x) is np.float64 and np.ndim(y) == 0 and y == 0.5 else x**y
+
+
 def _lower_power(m: Any, x: Any, y: Any) -> Any:
     # x**0 is flat even at 0, where x**-1 would turn the zero factor into NaN.
     if isinstance(y, int | float):
         return x if y == 2 else m.power(x, y - 1 if y else 0)
-    return m.power(x, m.where(m.logical_and(x == 0, y == 0), 1, y - 1))
+    flat = m.logical_and(y == 0, m.logical_not(m.absolute(x) > 0))
+    return m.power(x, m.where(flat, 0, y - 1))
 
 
 def _sech_squared(m: Any, out: Any, x: Any) -> Any:
@@ -78,10 +84,10 @@ divide = elementwise(
 power = define(
     "power",
     "elementwise",
-    operator.pow,  # The operator has fast paths for squares and roots that np.power lacks.
+    _power,
     lambda m, g, out, x, y: g * y * m.lower_power(x, y),
     lambda m, g, out, x, y: g * out * m.log_of_base(x),
-    scalar=math.pow,
+    scalar=lambda x, y: math.sqrt(x) if y == 0.5 else math.pow(x, y),
     symbol="**",
 )
 negative = elementwise(np.negative, operator.neg, lambda m, g, out, x: -g, symbol="-", linear=True)
@@ -104,7 +110,7 @@ sigmoid = define(
 )
 logaddexp = elementwise(
     np.logaddexp,
-    None,
+    lambda x, y: float(np.logaddexp(x, y)),
     lambda m, g, out, x, y: g * m.sigmoid(x - y),
     lambda m, g, out, x, y: g * m.sigmoid(y - x),
 )
@@ -118,14 +124,14 @@ relu = define(
 )
 maximum = elementwise(
     np.maximum,
-    None,
+    lambda x, y: x if x > y or x != x else y,
     lambda m, g, out, x, y: _share(m, g, x > y, x == y),
     lambda m, g, out, x, y: _share(m, g, y > x, x == y),
     keeps=(lambda m, out, x, y: m.logical_not(x < y), lambda m, out, x, y: m.logical_not(y < x)),
 )
 minimum = elementwise(
     np.minimum,
-    None,
+    lambda x, y: x if x < y or x != x else y,
     lambda m, g, out, x, y: _share(m, g, x < y, x == y),
     lambda m, g, out, x, y: _share(m, g, y < x, x == y),
     keeps=(lambda m, out, x, y: m.logical_not(x > y), lambda m, out, x, y: m.logical_not(y > x)),

@@ -1,5 +1,6 @@
 """Operations that users define, with derivative rules of their own."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,7 +70,12 @@ class Primitive:
                 f"{self.op.name} has {len(self.op.rules)} rules, but got {len(inputs)} inputs. "
                 "Give it one rule for each input, and pass fixed settings by keyword."
             )
-        return apply(self.op, *inputs, **settings)
+        # The graph keeps the settings, and the caller may change these later.
+        kept = {
+            name: copy.deepcopy(x) if isinstance(x, np.ndarray | list | dict) else x
+            for name, x in settings.items()
+        }
+        return apply(self.op, *inputs, **kept)
 
     def __repr__(self) -> str:
         return f"<primitive {self.op.name}>"

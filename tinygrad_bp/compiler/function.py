@@ -1,0 +1,207 @@
+"""The compiled function: it keeps traces, and finds or makes the one that fits each call."""
+
+import functools
+import gc
+import operator
+import sys
+import threading
+import time
+import warnings
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any, NamedTuple
+
+from tinygrad_bp.compiler.call import TracedCall
+from tinygrad_bp.compiler.entry import bound_ports, make_entry
+from tinygrad_bp.compiler.executable import Executable
+from tinygrad_bp.compiler.guards import Miss
+from tinygrad_bp.compiler.scalarize import scalarize
+from tinygrad_bp.compiler.simplify import simplify
+from tinygrad_bp.engine import current_mode
+from tinygrad_bp.errors import InputError, RangeError, TraceError
+
+MOST_TRACES = 32
+_RETRACES_BEFORE_WARNING = 10
+_SECONDS_BETWEEN_INTERRUPTS = 0.02
+
+
+class _Variant(NamedTuple):
+    entry: Callable[..., Any]
+    executable: Executable
+
+
+def _no_trace(args: Any, keywords: Any, count: int) -> Miss:
+    return Miss("first call")
+
+
+class Compiled:
+    """What `jit` returns. `traces` counts the traces made so far."""
+
+    def __init__(self, function: Callable[..., Any], native: bool | None = None) -> None:
+        if not callable(function):
+            raise InputError(f"jit needs a function, but got {type(function).__name__}.")
+        if native and not find_spec("llvmlite"):
+            raise ImportError(
+                'Native code needs llvmlite, from the [fast] extra: pip install ".[fast]"'
+            )
+        functools.update_wrapper(self, function, updated=())
+        self.function = function
+        self.native = find_spec("llvmlite") is not None if native is None else native
+        self.traces = 0
+        self._asked_native = native
+        self._variants: list[_Variant] = []  # Latest used first. Replaced, never changed.
+        self._entry: Callable[..., Any] = _no_trace
+        self._causes: Counter[str] = Counter()
+        self._tracing = threading.RLock()
+
+    def __call__(self, /, *args: Any, **keywords: Any) -> Any:
+        result = self._entry(args, keywords, 1)
+        return self._dispatch(args, keywords, 1) if type(result) is Miss else result
+
+    def repeat(self, count: int, /, *args: Any, **keywords: Any) -> Any:
+        """Call the function `count` times without returning to Python, and give the last result."""
+        if operator.index(count) < 1:
+            raise RangeError(f"repeat needs a count of at least 1, but got {count}.")
+        left, stretch = operator.index(count), 1
+        while left:  # In stretches, since Python cannot answer Ctrl-C while native code runs.
+            stretch, began = min(stretch, left), time.perf_counter()
+            result = self._dispatch(args, keywords, stretch)
+            left -= stretch
+            pace = _SECONDS_BETWEEN_INTERRUPTS / max(time.perf_counter() - began, 1e-7)
+            stretch = max(1, int(stretch * min(pace, 1000)))
+        return result
+
+    @property
+    def source(self) -> str:
+        """The latest trace, as a NumPy function."""
+        if not self._variants:
+            raise TraceError("There is no source before the first call. Call the function once.")
+        return self._variants[0].executable.source.text
+
+    def _dispatch(self, args: Any, keywords: Any, count: int) -> Any:
+        mode = current_mode()
+        if mode.tracing or mode.transforming or mode.lines:
+            # Something outside is recording, and needs to see each operation.
+            for _ in range(count):
+                result = self.function(*args, **keywords)
+            return result
+        while True:
+            variants, misses = self._variants, []
+            for variant in variants:
+                result = variant.entry(args, keywords, count)
+                if type(result) is not Miss:
+                    if variant is not variants[0]:
+                        self._prefer(variant)
+                    return result
+                misses.append(result.cause)
+            with self._tracing:
+                if self._variants is variants:  # Else another thread has made a trace to try.
+                    variant = self._compile(args, keywords, misses[:1])
+                    break
+        result = variant.entry(args, keywords, count)
+        if type(result) is Miss:
+            raise TraceError(f"jit could not finish, because {result.cause} while it compiled.")
+        return result
+
+    def _prefer(self, variant: _Variant) -> None:
+        with self._tracing:
+            others = [other for other in self._variants if other is not variant]
+            self._variants, self._entry = [variant, *others][:MOST_TRACES], variant.entry
+
+    def _compile(self, args: Any, keywords: Any, causes: list[str]) -> _Variant:
+        with _without_cycle_search():
+            call = TracedCall(self.function, args, keywords)
+            if (
+                call.captured.volatile
+                and call.fingerprint() != TracedCall(self.function, args, keywords).fingerprint()
+            ):
+                raise TraceError(
+                    f"jit cannot repeat {call.name}, which reads a clock or an unseeded generator, "
+                    f"{call.captured.volatile}\nDo that outside, and pass the numbers as an argument."
+                )
+            kind = Executable
+            if self.native:
+                from tinygrad_bp.compiler.native import NativeExecutable
+
+                kind = NativeExecutable
+            bound = bound_ports(call)
+            executable = kind(scalarize(simplify(call.program)), call.name, bound)
+            variant = _Variant(make_entry(call, executable), executable)
+        self.traces += 1
+        self._prefer(variant)
+        self._causes.update(causes)
+        if causes and self._causes[causes[0]] == _RETRACES_BEFORE_WARNING:
+            warnings.warn(
+                f"jit has traced {call.name} {self.traces} times, mostly because {causes[0]}. Pass "
+                "what changes as an array or number argument of a fixed shape.",
+                RuntimeWarning,
+                stacklevel=4,
+            )
+        return variant
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else _Method(self, instance)
+
+    def __jit_reads__(self) -> Any:
+        return self.function
+
+    def __reduce__(self) -> Any:
+        # A decorated function's name leads to this object, so pickle could not find the original.
+        name = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else (Compiled, (self.function, self._asked_native))
+
+    def __repr__(self) -> str:
+        return f"<compiled {getattr(self, '__name__', self.function)}>"
+
+
+class _Method(functools.partial[Any]):
+    """A compiled function that was defined in a class, bound to an instance."""
+
+    func: Compiled
+
+    def repeat(self, count: int, /, *args: Any, **keywords: Any) -> Any:
+        return self.func.repeat(count, *self.args, *args, **keywords)
+
+    @property
+    def source(self) -> str:
+        return self.func.source
+
+
+@contextmanager
+def _without_cycle_search() -> Iterator[None]:
+    """Compiling makes many objects and no garbage, so the collector would double its time."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+def jit(function: Callable[..., Any], *, native: bool | None = None) -> Compiled:
+    """`function`, compiled: the same results and effects, or an error that says what to change.
+
+    It runs as native code if llvmlite is installed and `native` is not False, and otherwise as
+    generated NumPy source. Numbers and arrays are run-time inputs, and a new shape retraces.
+
+    >>> w = Value(0.0)
+    >>> opt = optim.SGD([w], lr=0.25)
+    >>> @jit
+    ... def step(target):
+    ...     opt.zero_grad()
+    ...     loss = (w - target) ** 2
+    ...     loss.backward()
+    ...     opt.step()
+    ...     return loss
+    >>> step(8.0).data, w.data
+    (64.0, 4.0)
+    >>> step.repeat(100, 8.0).data, w.data
+    (0.0, 8.0)
+    """
+    return Compiled(function, native)

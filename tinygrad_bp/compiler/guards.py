@@ -1,0 +1,202 @@
+"""Conditions on the Python state that a traced function read, as code that tests them."""
+
+import operator
+from collections.abc import Callable
+from contextlib import suppress
+from keyword import iskeyword
+from typing import Any, NamedTuple
+
+import numpy as np
+
+ABSENT = object()
+ATOMS = (int, float, complex, str, bytes, bool, type(None), np.generic)
+
+
+class Miss(NamedTuple):
+    """What generated code returns when a trace does not apply."""
+
+    cause: str
+
+
+class Code:
+    """The lines of a generated function. Users' objects and text enter only by reference."""
+
+    def __init__(self, header: str) -> None:
+        self.lines = [header]
+        self.scope: dict[str, Any] = {}
+        self.depth = 1
+        self._names: dict[int, str] = {}
+
+    def name(self, thing: Any) -> str:
+        """An expression for this object."""
+        if id(thing) not in self._names:
+            self._names[id(thing)] = name = f"k{len(self._names)}"
+            self.scope[name] = thing
+        return self._names[id(thing)]
+
+    def add(self, *lines: str) -> None:
+        """Append lines at the present depth."""
+        self.lines += ["    " * self.depth + line for line in lines]
+
+    def require(self, condition: str, cause: str) -> None:
+        """Return a `Miss` unless the condition holds."""
+        self.add(f"if not ({condition}): return {self.name(Miss(cause))}")
+
+    def require_all(self, guards: list["Guard"]) -> None:
+        """The same for each guard. Whatever has vanished is a miss too."""
+        self.add("try:", "    pass")
+        self.depth += 1
+        for guard in guards:
+            self.require(guard.condition(self), f"{guard.path} changed")
+        self.depth -= 1
+        gone = self.name(Miss("something that it reads was deleted"))
+        self.add(f"except (LookupError, AttributeError, ValueError): return {gone}")
+
+    def function(self) -> Callable[..., Any]:
+        """Compile the lines."""
+        made: dict[str, Any] = {}
+        exec(compile("\n".join(self.lines), "<jit entry>", "exec"), self.scope, made)
+        return made.popitem()[1]  # type: ignore[no-any-return]
+
+
+def same_atom(x: Any, y: Any) -> bool:
+    """Whether two numbers or strings cannot be told apart, as 1 and 1.0 or 0.0 and -0.0 can."""
+    return type(x) is type(y) and repr(x) == repr(y)
+
+
+def identical(code: Code, expression: str, expected: Any) -> str:
+    """The condition that an expression still gives `expected`."""
+    name = code.name(expected)
+    alike = (
+        f" or {code.name(same_atom)}({expression}, {name})" if isinstance(expected, ATOMS) else ""
+    )
+    return f"{expression} is {name}{alike}"
+
+
+class Guard:
+    """One fact about an object. `path` says how the function reaches it."""
+
+    def __init__(self, path: str, holder: Any, key: Any = None, expected: Any = None) -> None:
+        self.path, self.holder, self.key, self.expected = path, holder, key, expected
+
+    def condition(self, code: Code) -> str:
+        """An expression that is true while the fact holds."""
+        raise NotImplementedError
+
+    def restore(self) -> None:
+        """Make it hold again, after a refused call."""
+
+
+class Attribute(Guard):
+    """`holder.key is expected`."""
+
+    def condition(self, code: Code) -> str:
+        holder, key = code.name(self.holder), self.key
+        if key.isascii() and key.isidentifier() and not iskeyword(key):
+            return identical(code, f"{holder}.{key}", self.expected)
+        return identical(code, f"getattr({holder}, {code.name(key)})", self.expected)
+
+    def restore(self) -> None:
+        if getattr(self.holder, self.key, ABSENT) is not self.expected:
+            setattr(self.holder, self.key, self.expected)
+
+
+class Entry(Guard):
+    """`holder[key] is expected`, or that there is no such key."""
+
+    def condition(self, code: Code) -> str:
+        holder, key = code.name(self.holder), code.name(self.key)
+        if self.expected is ABSENT:
+            return f"{key} not in {holder}"
+        return identical(code, f"{holder}[{key}]", self.expected)
+
+    def restore(self) -> None:
+        with suppress(TypeError):  # A class's namespace is read-only.
+            if self.expected is ABSENT:
+                self.holder.pop(self.key, None)
+            else:
+                self.holder[self.key] = self.expected
+
+
+class Reading(Guard):
+    """`holder() is expected`."""
+
+    def condition(self, code: Code) -> str:
+        return identical(code, f"{code.name(self.holder)}()", self.expected)
+
+
+class Keys(Guard):
+    """An object has gained no attribute. `holder` is its `__dict__`."""
+
+    def condition(self, code: Code) -> str:
+        return f"len({code.name(self.holder)}) == {len(self.expected)}"
+
+    def restore(self) -> None:
+        for key in set(self.holder) - set(self.expected):
+            del self.holder[key]
+
+
+class Items(Guard):
+    """A collection holds the same things in the same order. A mapping's are keys, then values."""
+
+    def condition(self, code: Code) -> str:
+        holder, count = code.name(self.holder), len(self.expected)
+        if type(self.holder) is list and count <= 8:
+            tests = [
+                f"({identical(code, f'{holder}[{i}]', x)})" for i, x in enumerate(self.expected)
+            ]
+            return " and ".join([f"len({holder}) == {count}", *tests])
+        return f"{code.name(_same_items)}({holder}, {code.name(self.expected)})"
+
+    def restore(self) -> None:
+        holder, items = self.holder, self.expected
+        if _same_items(holder, items) or not hasattr(holder, "clear"):
+            return
+        holder.clear()
+        if hasattr(holder, "keys"):
+            for key, item in zip(items, items[len(items) // 2 :], strict=False):
+                holder[key] = item
+        else:
+            (holder.update if isinstance(holder, set) else holder.extend)(items)
+
+
+def items_of(holder: Any) -> list[Any]:
+    """What `Items` compares."""
+    if hasattr(holder, "keys"):
+        return [*holder.keys(), *holder.values()]
+    return list(holder.flat if isinstance(holder, np.ndarray) else holder)
+
+
+def _same_items(holder: Any, expected: list[Any]) -> bool:
+    items = items_of(holder)
+    return len(items) == len(expected) and (
+        all(map(operator.is_, items, expected))
+        or all(
+            x is y or (isinstance(y, ATOMS) and same_atom(x, y))
+            for x, y in zip(items, expected, strict=True)
+        )
+    )
+
+
+class Numbers(Guard):
+    """An array, or something that converts to one, holds the same numbers, bit for bit."""
+
+    def condition(self, code: Code) -> str:
+        holder, expected = code.name(self.holder), self.expected
+        if type(self.holder) is np.ndarray and expected.nbytes <= 2**15:
+            return f"{holder}.tobytes() == {code.name(expected.tobytes())} and {holder}.shape == {expected.shape}"
+        return f"{code.name(_same_numbers)}({holder}, {code.name(expected)})"
+
+    def restore(self) -> None:
+        if type(self.holder) is np.ndarray and not _same_numbers(self.holder, self.expected):
+            self.holder[...] = self.expected
+
+
+def _same_numbers(holder: Any, expected: Any) -> bool:
+    array = np.asarray(holder)
+    if array.shape != expected.shape or array.dtype != expected.dtype:
+        return False
+    if array.dtype == object:
+        return _same_items(array, items_of(expected))
+    bits = f"u{array.itemsize}" if array.itemsize in (1, 2, 4, 8) else f"V{array.itemsize}"
+    return bool((array.view(bits) == expected.view(bits)).all())
