@@ -1,0 +1,52 @@
+"""Activations by name, and the random weights that suit them."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tinygrad_bp.engine import Value
+from tinygrad_bp.errors import InputError
+from tinygrad_bp.functions.activations import gelu, relu, sigmoid, softplus
+from tinygrad_bp.nn.arguments import float_dtype
+
+ACTIVATIONS: dict[str, Any] = {
+    "sigmoid": sigmoid,
+    "tanh": np.tanh,
+    "arctan": np.arctan,
+    "relu": relu,
+    "gelu": gelu,
+    "softplus": softplus,
+}
+
+
+def function_for(given: Any, name: str) -> Any:
+    """The function that a name or a callable stands for."""
+    if isinstance(given, str) and given in ACTIVATIONS:
+        return ACTIVATIONS[given]
+    if isinstance(given, type):
+        raise InputError(f"{name} got the class {given.__name__}. Write {given.__name__}(...).")
+    if not callable(given):
+        raise InputError(
+            f"{name} must be a function or one of {', '.join(map(repr, ACTIVATIONS))}, "
+            f"but got {given!r:.60}."
+        )
+    return given
+
+
+def random_weights(
+    shape: tuple[int, ...], fans: tuple[int, int], followed_by: Any, dtype: Any, rng: Any
+) -> Value:
+    """Uniform weights that keep signals the same size from layer to layer.
+
+    `fans` counts the inputs that reach one output, and the outputs that one input reaches.
+    """
+    activation = None if followed_by is None else function_for(followed_by, "followed_by")
+    if activation in (relu, gelu, softplus, Value.relu):
+        variance = 2 / fans[0]  # He: these drop half of their input.
+    else:
+        variance = 2 / sum(fans)  # Glorot, for a slope of 1 at 0. The sigmoid's is 1/4.
+        variance *= 16 if activation in (sigmoid, Value.sigmoid) else 1
+    limit = math.sqrt(3 * variance)
+    weights = np.random.default_rng(rng).uniform(-limit, limit, shape)
+    return Value(weights.astype(float_dtype(dtype), copy=False))
