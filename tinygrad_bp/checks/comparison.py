@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad_bp.checks.differences import EPSILON, EPSILON32, Line, Slope, glance, survey
+from tinygrad_bp.checks.differences import EPSILON, EPSILON32, Line, Slope, glance, level, survey
 from tinygrad_bp.checks.subject import Subject
 
 RESOLUTION = 5e-4  # "pass" vouches for this relative accuracy, so a fault of 0.1% cannot get it.
@@ -160,8 +160,11 @@ class Comparison:
         order = np.argsort(-np.where(pending & ~close, np.nan_to_num(doubt), 0).max(axis=1))
         failures = 0
         for k in order[pending.any(axis=1)[order]]:
+            still = pending[k] & (claimed[k] == 0) & (value[k] == 0)
+            if still.any():
+                pending[k] &= ~level(lines[k], still)
             i, rows = elements[k], np.flatnonzero(pending[k])
-            for row, slope in zip(rows, survey(lines[k], rows), strict=True):
+            for row, slope in zip(rows, survey(lines[k], rows) if rows.size else [], strict=True):
                 claim = claimed[k, row]
                 verdict, why = self._judge(claim, slope, abs(slope.value), 0, negligible[k, 0])
                 if verdict != "pass":

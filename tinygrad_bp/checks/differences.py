@@ -74,6 +74,24 @@ def glance(lines: list[Line], step: float) -> tuple[Any, Any]:
 
 
 @np.errstate(all="ignore")
+def level(line: Line, outputs: Any) -> Any:
+    """Which of these outputs ignore this direction, as a ReLU that is off does.
+
+    One whose first change is hardly more than its rounding is not level, only gently sloped.
+    """
+    unit, undecided = max(line.position, 1.0), outputs.copy()
+    found = outputs.copy()
+    for count, step in enumerate(unit * 2.0 ** np.arange(-12, 24, 5)):
+        change = abs(line.sample([step])[0]).max(axis=0)
+        moved = undecided & (change != 0)
+        found[moved] = count > 0 and ~(change[moved] < 1e5 * line.rounding[moved])
+        undecided &= ~moved & ((line.rounding > 0) | (count < 2))
+        if not undecided.any():
+            break
+    return found
+
+
+@np.errstate(all="ignore")
 def survey(line: Line, outputs: Any) -> list[Slope]:
     """The slope of each of these outputs, at whichever steps suit it."""
     unit = max(line.position, 1.0)
@@ -143,9 +161,14 @@ def _slope(steps: Any, changes: Any, rounding: float, unit: float) -> Slope:
         error = with_noise(error + abs(gap))
 
     best, *others = _steady(value, error)
-    precise = [i for i in others if error[i] < 1e-3 * abs(value[i])]
-    if precise and steps[best] < unit * (1e-6 if flat[best] else 1e-14):
-        best, others = precise[0], [best, *others]  # The smallest steps only saw rounding.
+    precise = [i for i in (best, *others) if error[i] < 1e-3 * abs(value[i])]
+    jitter = sizes[steps <= 1e-9 * unit].max(initial=0)
+    if not precise and 0 < reach <= min(100 * jitter, max(1e-13, 100 * rounding)):
+        # A constant, such as the sum of a softmax, that only rounding moves.
+        return Slope(0.0, _SAFETY * reach / min(unit, steps[-1]), steps[-1], np.inf)
+    later = [i for i in precise if i != best]
+    if later and steps[best] < unit * (1e-6 if flat[best] else 1e-14):
+        best, others = later[0], [best, *others]  # The smallest steps only saw rounding.
     slope = Slope(
         float(value[best]),
         float(error[best]),
@@ -171,14 +194,15 @@ def _slope(steps: Any, changes: Any, rounding: float, unit: float) -> Slope:
 
 def _steady(value: Any, error: Any) -> list[int]:
     """The best estimate in each run of steps that agree with each other, smallest steps first."""
-    bests, low, high = [0], -np.inf, np.inf
+    bests, start, low, high = [0], 0, -np.inf, np.inf
     for i, (v, e) in enumerate(zip(value.tolist(), error.tolist(), strict=True)):
         if not np.isfinite(v + e):
             continue
         low, high = max(low, v - e), min(high, v + e)
         if low > high:
-            bests.append(i)
-            low, high = v - e, v + e
+            # A run this short among the smallest steps is a coincidence of rounding.
+            bests[len(bests) - (i - start < 3 and len(bests) == 1) :] = [i]
+            start, low, high = i, v - e, v + e
         elif not error[bests[-1]] < e:
             bests[-1] = i
     return bests
