@@ -63,14 +63,15 @@ class TracedCall:
             x is not y for x, y in zip(after, given, strict=True)
         ):
             raise TraceError(
-                f"jit cannot repeat {self.name}'s change to a list or dict argument. Return a new one."
+                f"jit cannot repeat {self.name}'s change to a list or dict argument. "
+                "Return a new one."
             )
         self._make_program()
 
     def _argument(self, name: str, x: Any) -> Argument:
         is_number = type(x) is float or (type(x) is int and abs(x) < 2**63)
         if not (is_number or type(x) is np.ndarray or isinstance(x, np.number | np.memmap)):
-            if hasattr(type(x), "__array__") and not isinstance(x, ATOMS):
+            if hasattr(type(x), "__array__") and not isinstance(x, (*ATOMS, Value)):
                 raise TraceError(
                     f"jit cannot trace {name}, a {type(x).__name__}. Pass a plain array, as from "
                     ".to_numpy() or np.asarray."
@@ -117,7 +118,7 @@ class TracedCall:
             ):
                 raise TraceError(
                     f"jit cannot run backward() through the graph behind its argument "
-                    f"{argument.name}. Compute it inside the function, or pass {argument.name}.detach()."
+                    f"{argument.name}. Compute it inside the function, or detach() it."
                 )
         return outputs | {cell: trace.read(*cell) for cell in cells}
 
@@ -175,7 +176,7 @@ def _leaf_names(function: Callable[..., Any], args: Any, keywords: dict[str, Any
     code = getattr(function, "__code__", None)
     declared = code.co_varnames[inspect.ismethod(function) : code.co_argcount] if code else ()
     positional = {declared[i] if i < len(declared) else f"arg{i}": x for i, x in enumerate(args)}
-    names = []
+    names: list[str] = []
     for name, argument in [*positional.items(), *keywords.items()]:
         leaves, structure = tree.flatten(argument)
         names += [f"{name}[{i}]" for i in range(len(leaves))] if structure else [name]

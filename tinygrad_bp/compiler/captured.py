@@ -74,7 +74,7 @@ class _Names(NamedTuple):
     attributes: list[str]
     strings: list[str]
     modules: list[str]
-    stores: dict[str, int]  # The line that first assigns to each name.
+    lines: dict[str, int]  # Where each name is assigned to, or else first used.
 
 
 @lru_cache(maxsize=4096)
@@ -86,13 +86,16 @@ def _names_in(code: types.CodeType) -> _Names:
         elif step.opcode in dis.hasname:
             is_global = step.opname.endswith(("GLOBAL", "NAME"))
             (found.globals if is_global else found.attributes).append(step.argval)
-        if isinstance(step.argval, str) and step.positions and step.positions.lineno:
-            if step.opname.startswith("STORE") or step.argval not in found.stores:
-                found.stores[step.argval] = step.positions.lineno
+        line = step.positions and step.positions.lineno
+        is_news = isinstance(step.argval, str) and step.argval not in found.lines
+        if line and (is_news or step.opname in ("STORE_ATTR", "STORE_GLOBAL", "STORE_DEREF")):
+            found.lines[step.argval] = line
     for item in code.co_consts:
         if isinstance(item, types.CodeType):
-            for mine, theirs in zip(found, _names_in(item), strict=True):
-                (mine.update if isinstance(mine, dict) else mine.extend)(theirs)
+            inner = _names_in(item)
+            found.lines.update(inner.lines)
+            for mine, theirs in zip(found[:-1], inner[:-1], strict=True):
+                mine.extend(theirs)
         elif isinstance(item, str | tuple):
             found.strings.extend(
                 x for x in (item if isinstance(item, tuple) else [item]) if isinstance(x, str)
@@ -172,7 +175,7 @@ class Captured:
             path = miss.cause.removesuffix(" changed")
             error = TraceError(
                 f"jit cannot repeat a change to Python state ({miss.cause}), {self._place(path)}\n"
-                "Change it outside the function, return the new value, or keep it in a Value's .data."
+                "Change it outside the function, or keep it in a Value's .data."
             )
         return error
 
@@ -181,7 +184,7 @@ class Captured:
         for name in reversed(re.findall(r"\w+", path)):
             for function in self._functions:
                 file = function.__code__.co_filename
-                if line := _names_in(function.__code__).stores.get(name):
+                if line := _names_in(function.__code__).lines.get(name):
                     return (
                         f"at {file.rsplit('/')[-1]}:{line}: {linecache.getline(file, line).strip()}"
                     )
@@ -288,6 +291,8 @@ class Captured:
             and getattr(x, "dtype", None) != "O"
         ):
             self.guards.append(guards.Numbers(path, x, expected=np.array(x)))
+            if hasattr(x, "axes"):  # A pandas object has labels too.
+                self.guards.append(guards.Reading(path, partial(_has_axes, x, x.axes), None, True))
         elif isinstance(x, list | tuple | dict | set | np.ndarray) or (
             isinstance(x, Collection)
             and _is_trusted(type(x))
@@ -335,6 +340,10 @@ def _holds_parameters(x: Any) -> bool:
     if isinstance(x, list | tuple | dict):
         return any(map(_holds_parameters, x.values() if isinstance(x, dict) else x))
     return isinstance(x, Value) or hasattr(type(x), "parameters")
+
+
+def _has_axes(table: Any, axes: list[Any]) -> bool:
+    return all(now.equals(before) for now, before in zip(table.axes, axes, strict=True))
 
 
 def _state_of(generator: Any) -> Any:

@@ -94,9 +94,8 @@ class _Writer:
         tests = [f"type({variable}) is {code.name(type(given))}"]
         cause = f"the shape or type of {name} changed"
         if isinstance(given, np.ndarray | Value):
-            tests.append(
-                f"{variable}.shape == {given.shape} and {variable}.dtype == {code.name(given.dtype)}"
-            )
+            tests.append(f"{variable}.shape == {given.shape}")
+            tests.append(f"({identical(code, f'{variable}.dtype', given.dtype)})")
         if isinstance(given, Value):
             tests += self._value_tests(variable, given)
             cause = f"{name} became another kind of Value"
@@ -163,9 +162,8 @@ class _Writer:
                 )
                 code.add(f"{target} = {self.variables[key]}")
             elif port in self.bound and not executable.program.ports[port].is_state:
-                code.add(
-                    f"{bind}({port}, new{port} := {code.name(np.empty)}({like.shape}, {code.name(like.dtype)}))"
-                )
+                fresh = code.name(partial(np.empty, like.shape, like.dtype))
+                code.add(f"{bind}({port}, new{port} := {fresh}())")
 
     def _run(self) -> None:
         code, executable = self.code, self.executable
@@ -237,6 +235,6 @@ class _Writer:
 
 
 def _fail(executable: Executable) -> None:
-    """Native code only says that a check failed. The NumPy source raises the error that says why."""
+    """Native code only says that a check failed. The NumPy source says why."""
     executable.compute()
     raise IndexError("An index or label is out of range.")

@@ -119,7 +119,7 @@ class Compiled:
             ):
                 raise TraceError(
                     f"jit cannot repeat {call.name}, which reads a clock or an unseeded generator, "
-                    f"{call.captured.volatile}\nDo that outside, and pass the numbers as an argument."
+                    f"{call.captured.volatile}\nDo that outside, and pass the numbers in."
                 )
             kind = Executable
             if self.native:
@@ -169,7 +169,7 @@ class _Method(functools.partial[Any]):
 
     @property
     def source(self) -> str:
-        return self.func.source
+        return str(self.func.source)
 
 
 @contextmanager

@@ -68,7 +68,9 @@ def identical(code: Code, expression: str, expected: Any) -> str:
     """The condition that an expression still gives `expected`."""
     name = code.name(expected)
     alike = (
-        f" or {code.name(same_atom)}({expression}, {name})" if isinstance(expected, ATOMS) else ""
+        f" or {code.name(same_atom)}({expression}, {name})"
+        if isinstance(expected, (*ATOMS, np.dtype))
+        else ""
     )
     return f"{expression} is {name}{alike}"
 
@@ -184,7 +186,8 @@ class Numbers(Guard):
     def condition(self, code: Code) -> str:
         holder, expected = code.name(self.holder), self.expected
         if type(self.holder) is np.ndarray and expected.nbytes <= 2**15:
-            return f"{holder}.tobytes() == {code.name(expected.tobytes())} and {holder}.shape == {expected.shape}"
+            same_bytes = f"{holder}.tobytes() == {code.name(expected.tobytes())}"
+            return f"{same_bytes} and {holder}.shape == {expected.shape}"
         return f"{code.name(_same_numbers)}({holder}, {code.name(expected)})"
 
     def restore(self) -> None:

@@ -77,7 +77,7 @@ class Simplifier:
                 return power
         elif op is each.negative and x.op is op:
             return x.operands[0]
-        elif (op in _RESTATING and unchanged) or (op is slice_ and unchanged and all(map(_keeps_order, new.params["key"]))):
+        elif unchanged and (op in _RESTATING or (op is slice_ and _keeps_order(**new.params))):
             return x
         elif op is reshape and x.op is op:
             return self.make(op, new, x.operands[0], **new.params)
@@ -105,7 +105,7 @@ class Simplifier:
         return x if list(axes) == sorted(axes) else None
 
     def _before_moving(self, new: Instruction, op: Op) -> Instruction | None:
-        """Do an elementwise op before a broadcast, transpose or reshape, which would split a loop."""
+        """Do an elementwise op before a broadcast, transpose or reshape that splits loops."""
         if REGISTRY.get(op.name) is not op or op.name == "checked":
             return None
         if any(x.op is broadcast for x in new.operands):
@@ -130,5 +130,5 @@ def _number(x: Instruction) -> Any:
     return x.value.item() if x.value is not None and not x.shape else None
 
 
-def _keeps_order(part: Any) -> bool:
-    return part is Ellipsis or (isinstance(part, slice) and part.step in (None, 1))
+def _keeps_order(key: tuple[Any, ...]) -> bool:
+    return all(part is ... or (isinstance(part, slice) and part.step in (None, 1)) for part in key)

@@ -64,11 +64,9 @@ class Source:
         return np.errstate(all="ignore")(self.scope[self.name])  # type: ignore[no-any-return]
 
     def _fresh(self, wish: str) -> str:
-        name = base = _identifier(wish)
+        name = _identifier(wish)
         while name in self._taken:
-            name = (
-                f"{base}_{len(self._taken)}{'_' * (name != base)}" if name == base else name + "_"
-            )
+            name = f"{name}_{len(self._taken)}"
         self._taken.add(name)
         return name
 
@@ -111,8 +109,8 @@ class Source:
 
 
 def _identifier(text: str) -> str:
-    """Users' labels become names, so nothing but letters, digits and underscores may get through."""
-    name = re.sub(r"[^A-Za-z0-9_]+", "_", text).strip("_") or "x"
+    """Users' labels become names, so only letters, digits and underscores get through."""
+    name = re.sub(r"[^A-Za-z0-9]+", "_", text).strip("_") or "x"
     return f"x_{name}" if name[0].isdigit() or keyword.iskeyword(name) else name
 
 

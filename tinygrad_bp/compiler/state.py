@@ -38,4 +38,4 @@ def scalar_in(value: Node, slot: str) -> float:
 
 def contiguous(array: Any) -> Any:
     """The array itself if native code can read it in place, and otherwise a copy."""
-    return np.require(array, requirements="CAE")
+    return np.require(array, requirements=["C", "A"])

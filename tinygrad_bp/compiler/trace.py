@@ -116,6 +116,6 @@ class Trace:
         for lent in self._lent.values():
             if line := lent.memory["overwritten"]:
                 raise TraceError(
-                    f"jit cannot follow a change to .data or .grad through another name, at {line}\n"
+                    f"jit cannot follow a change to .data or .grad by another name, at {line}\n"
                     "Assign to the attribute itself, as in p.data -= step."
                 )

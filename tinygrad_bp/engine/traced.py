@@ -85,7 +85,7 @@ class Traced(ArrayLike):
             return operator.index(self._data)
         raise refusal(
             "use traced data as a size, or as an index into a list or a captured array",
-            "Pass the array as an argument, or use np.take(array, index, axis=0).",
+            "Pass the array as an argument too, so that it is traced.",
         )
 
     def __repr__(self) -> str:

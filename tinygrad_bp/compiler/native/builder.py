@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
+Operator = Callable[["Vec", Any], "Vec"]
 _FLOATS = {4: "float", 8: "double"}
 
 
@@ -30,7 +31,7 @@ def _suffix(dtype: Any, width: int) -> str:
     return f"{f'v{width}' * (width > 1)}{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}"
 
 
-def _arithmetic(floats: str, integers: str, swap: bool = False) -> Callable[..., "Vec"]:
+def _arithmetic(floats: str, integers: str, swap: bool = False) -> Operator:
     def method(self: "Vec", other: Any) -> "Vec":
         x, y = self.builder.alike(*((other, self) if swap else (self, other)))
         return x.new(f"{floats if x.dtype.kind == 'f' else integers} {x}, {y.name}")
@@ -38,7 +39,7 @@ def _arithmetic(floats: str, integers: str, swap: bool = False) -> Callable[...,
     return method
 
 
-def _comparison(floats: str, integers: str) -> Callable[..., "Vec"]:
+def _comparison(floats: str, integers: str) -> Operator:
     def method(self: "Vec", other: Any) -> "Vec":
         x, y = self.builder.alike(self, other)
         sign = "" if integers in ("eq", "ne") else "s" if x.dtype.kind == "i" else "u"

@@ -5,6 +5,7 @@ assumes that numbers are finite.
 """
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
@@ -109,12 +110,12 @@ def _abs(x: Vec) -> Vec:
     return x.intrinsic("fabs") if x.dtype.kind == "f" else (x < 0).select(-x, x)
 
 
-def maximum(x: Vec, y: Any) -> Vec:
+def maximum(x: Vec, y: Vec) -> Any:
     """The larger, or NaN if either is."""
     return ((x > y) | x.differs(x)).select(x, y)
 
 
-def minimum(x: Vec, y: Any) -> Vec:
+def minimum(x: Vec, y: Vec) -> Any:
     """The smaller, or NaN if either is."""
     return ((x < y) | x.differs(x)).select(x, y)
 
@@ -150,7 +151,7 @@ _C_NAMES = {
     "power": "pow",
 }
 # By the kinds of number that they work on. Their operands have been converted to one type.
-_FORMS: dict[str, dict[str, Callable[..., Vec]]] = {
+_FORMS: dict[str, dict[str, Any]] = {
     "f": {
         "divide": Vec.__truediv__,
         "exp": _exp,
@@ -181,7 +182,7 @@ _FORMS: dict[str, dict[str, Callable[..., Vec]]] = {
     },
     "iub": {
         "bitwise_and": Vec.__and__,
-        "bitwise_or": Vec.__or__,
+        "bitwise_or": operator.or_,
         "bitwise_xor": Vec.__xor__,
         "invert": Vec.__invert__,
     },

@@ -1,6 +1,7 @@
 """Writes a `Loop` as an LLVM function `(arrays, part, parts)`, which does one part of the work."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,12 +16,16 @@ from tinygrad_bp.ops.reductions import matmul
 
 _COMBINE: dict[str, Callable[[Vec, Vec], Vec]] = {
     "sum": Vec.__add__,
-    "any": Vec.__or__,
+    "any": operator.or_,
     "max": elementary.maximum,
     "min": elementary.minimum,
 }
 _WORTH_SHARING = 2**18  # Lines times elements. Less is done before another thread could start.
 _LONG_SUM = 4096  # A float32 sum of more terms is kept in float64, to match NumPy's accuracy.
+
+
+def _combiner(store: Store) -> Callable[[Vec, Vec], Vec]:
+    return _COMBINE[getattr(store.how, "name", "")]
 
 
 class LoopWriter:
@@ -191,7 +196,7 @@ class LoopWriter:
                     value = self.builder.listed(
                         [i < lanes.count for i in range(width)], np.dtype(bool)
                     ).select(value, nothing)
-                results.append(_COMBINE[store.how.name](total, value))  # type: ignore[union-attr]
+                results.append(_combiner(store)(total, value))
             return results
 
         totals = self._nest(
@@ -200,9 +205,9 @@ class LoopWriter:
         for store, total in zip(self.reductions, totals, strict=True):
             while across and total.width > 1:
                 half = total.width // 2
-                total = _COMBINE[store.how.name](
+                total = _combiner(store)(
                     total.shuffle(range(half)), total.shuffle(range(half, 2 * half))
-                )  # type: ignore[union-attr]
+                )
             self._store(store, total, index, lanes)
 
     def _neutral(self, store: Store) -> Vec:

@@ -84,7 +84,7 @@ class ProductWriter(LoopWriter):
             reads = {at: Lanes(lanes.width) for at, lanes in pieces.items()}
 
         def tile(top: Any) -> None:
-            # The last tile may overhang. It then repeats the last row, and leaves the copies unused.
+            # A last tile that overhangs repeats the last row, and leaves the copies unused.
             lefts = [
                 self._element(
                     self.left,
@@ -100,7 +100,7 @@ class ProductWriter(LoopWriter):
                     builder.load(builder.offset(row, dtype, at), dtype, lanes)
                     for at, lanes in reads.items()
                 ]
-                results = []
+                results: list[Vec] = []
                 for left in lefts:
                     number = builder.load(builder.offset(left, dtype, further), dtype, Lanes(1))
                     results += [

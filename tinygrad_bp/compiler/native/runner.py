@@ -86,7 +86,7 @@ class NativeExecutable(Executable):
         )
 
     def _link(self) -> None:
-        """Fill in the tables that the driver reads: each step's kernel, and its arrays' addresses."""
+        """Fill in the driver's tables: each step's kernel, and its arrays' addresses."""
         offset_of, port_of = self._placement.offset_of, self._placement.port_of
         native = [step for step in self.steps if step.loop]
         self._codes = _machine_code([step.loop for step in native if step.loop])
@@ -94,7 +94,7 @@ class NativeExecutable(Executable):
             (max((x.parts * x.scratch_bytes for x in self._codes), default=0),), np.uint8
         )
         arena, scratch = self._arena.ctypes.data, self._scratch.ctypes.data
-        addresses, starts = [], []
+        addresses, starts = list[int](), list[int]()
         uses: dict[int, list[int]] = {}
         for step, code in zip(native, self._codes, strict=True):
             starts.append(len(addresses))
