@@ -2,12 +2,42 @@
 
 from tinygrad_bp.functions import (
     activations,
+    constants,
+    curves,
+    einsum,
     indexing,
+    joining,
     linalg,
+    ordering,
+    padding,
     products,
     reductions,
+    selection,
+    sequences,
     shapes,
+    special,
+    statistics,
+    ufunc_methods,
     ufuncs,
 )
 
-__all__ = ["activations", "indexing", "linalg", "products", "reductions", "shapes", "ufuncs"]
+__all__ = [
+    "activations",
+    "constants",
+    "curves",
+    "einsum",
+    "indexing",
+    "joining",
+    "linalg",
+    "ordering",
+    "padding",
+    "products",
+    "reductions",
+    "selection",
+    "sequences",
+    "shapes",
+    "special",
+    "statistics",
+    "ufunc_methods",
+    "ufuncs",
+]

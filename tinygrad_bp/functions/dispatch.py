@@ -8,9 +8,11 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from tinygrad_bp.engine import FUNCTIONS, Node, as_operand, refusal, varies
+from tinygrad_bp.engine import FUNCTIONS, Node, Value, apply, as_operand, refusal, varies
+from tinygrad_bp.engine.intake import holds_nodes
 from tinygrad_bp.engine.node import mark_scope, next_serial, peek
-from tinygrad_bp.errors import ShapeError, UnsupportedError
+from tinygrad_bp.errors import RangeError, ShapeError, UnsupportedError
+from tinygrad_bp.ops import constant, identity
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -53,14 +55,15 @@ def implements(*keys: Any) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         for key in keys:
-            FUNCTIONS[key] = composite(function, _name_of(key))
+            FUNCTIONS[key] = composite(function, name_of(key))
         return function
 
     return register
 
 
-def _name_of(key: Any) -> str:
-    return ".".join(map(_name_of, key)) if isinstance(key, tuple) else getattr(key, "__name__", key)
+def name_of(key: Any) -> str:
+    """What a key of the dispatch table is called, as in "sum" or "add.reduce"."""
+    return ".".join(map(name_of, key)) if isinstance(key, tuple) else getattr(key, "__name__", key)
 
 
 def array_of(x: Any, user: str = "A function") -> Any:
@@ -71,14 +74,55 @@ def array_of(x: Any, user: str = "A function") -> Any:
     return x if hasattr(x, "shape") else np.asarray(x)[()]
 
 
+def float_array(x: Any, user: str = "A function") -> Any:
+    """`array_of(x)`, with integers and booleans turned into float64."""
+    x = array_of(x, user)
+    return x if x.dtype.kind == "f" else x.astype(np.float64)
+
+
+def in_dtype(x: Any, dtype: Any) -> Any:
+    """`array_of(x)` in this type, or in its own if that is None."""
+    x = array_of(x)
+    return x if dtype is None or x.dtype == dtype else x.astype(dtype)
+
+
+def in_common_dtype(*operands: Any, floats: bool = False) -> list[Any]:
+    """The operands in the one type that a ufunc would compute in."""
+    numbers = [as_operand(x, "A ufunc") for x in operands]
+    dtype = np.result_type(*(getattr(x, "dtype", x) for x in numbers))
+    return [in_dtype(x, np.promote_types(dtype, np.float16) if floats else dtype) for x in numbers]
+
+
+def detached(x: Any) -> Any:
+    """The numbers of `x`, through which no gradient flows. A trace still follows them."""
+    return array_of(apply(identity.detach, x)) if isinstance(x, Value) else x
+
+
+def with_numbers(formula: Any, numbers: Any) -> Any:
+    """`numbers` with the derivatives of `formula`, which equals them but for rounding."""
+    return apply(identity.alias, formula, numbers) if isinstance(formula, Value) else numbers
+
+
 def concrete(x: Any, use: str) -> Any:
     """The numbers of `x`, where they decide a shape. A trace cannot follow that."""
+    x = array_of(x, use) if holds_nodes(x) else x
     if varies(x):
         raise refusal(
             f"give {use} a shape that depends on traced data",
             "Keep the shape fixed, as in np.where(mask, x, 0).",
         )
     return peek(x) if isinstance(x, Node) else x
+
+
+def within(x: Any, low: float, high: float, what: str) -> Any:
+    """`x` with its gradient, checked to lie in a range, by compiled code too."""
+    return with_numbers(x, apply(constant.checked, x, low=low, high=high, what=what))
+
+
+def refuse_zero(x: Any, message: str) -> None:
+    """Raise as NumPy does if `x` holds a zero. Under a trace, inf or NaN will show it instead."""
+    if not varies(x) and np.any(x == 0):
+        raise _ZeroError(message)
 
 
 def one_axis(name: str, axis: Any, shape: tuple[int, ...], extra: int = 0) -> int:
@@ -102,4 +146,8 @@ def many_axes(name: str, axis: Any, shape: tuple[int, ...], extra: int = 0) -> t
 
 
 class _AxisError(ShapeError, np.exceptions.AxisError):
+    pass
+
+
+class _ZeroError(RangeError, ZeroDivisionError):
     pass

@@ -1,4 +1,7 @@
-"""All of NumPy's indexing, reduced to a slice followed by a gather along the leading axes."""
+"""All of NumPy's indexing, reduced to a slice followed by a gather along the leading axes.
+
+Also `v.at[index]`, which stands in for assignment.
+"""
 
 import operator
 from typing import Any
@@ -7,22 +10,28 @@ import numpy as np
 
 from tinygrad_bp.engine import FUNCTIONS, Node, Value, apply
 from tinygrad_bp.errors import InputError, RangeError
-from tinygrad_bp.functions.dispatch import array_of, composite, concrete
-from tinygrad_bp.functions.shapes import moveaxis
-from tinygrad_bp.ops import structure
+from tinygrad_bp.functions.dispatch import array_of, composite, concrete, in_dtype
+from tinygrad_bp.functions.shapes import broadcast_to, moveaxis, ravel, reshape
+from tinygrad_bp.ops import lookups, structure
 
 
 def getitem(a: Any, index: Any) -> Any:
     """`a[index]`."""
     if type(index) is int:
         return apply(structure.slice_, a, key=(index,))
-    parts = [_index_part(part) for part in (index if isinstance(index, tuple) else (index,))]
-    if any(hasattr(part, "shape") for part in parts):
-        return _advanced(a, parts)
-    return apply(structure.slice_, a, key=tuple(parts))
+    parts = _index_parts(index)
+    return _advanced(a, parts) if _has_arrays(parts) else apply(structure.slice_, a, key=parts)
 
 
 FUNCTIONS[operator.getitem] = getitem
+
+
+def _index_parts(index: Any) -> tuple[Any, ...]:
+    return tuple(map(_index_part, index if isinstance(index, tuple) else (index,)))
+
+
+def _has_arrays(parts: tuple[Any, ...]) -> bool:
+    return any(hasattr(part, "shape") for part in parts)
 
 
 def _index_part(part: Any) -> Any:
@@ -44,7 +53,7 @@ def _index_part(part: Any) -> Any:
     return part
 
 
-def _index_with_arrays(a: Any, parts: list[Any]) -> Any:
+def _index_with_arrays(a: Any, parts: tuple[Any, ...]) -> Any:
     """Indexing with at least one array."""
     arrays = [hasattr(part, "shape") or type(part) is int for part in parts]
     widths = [_axes_used(part) for part in parts]
@@ -100,3 +109,93 @@ def _positions(part: Any, lengths: tuple[int, ...]) -> Any:
             f"A mask of shape {np.shape(mask)} cannot index axes of lengths {lengths}."
         )
     return np.nonzero(np.atleast_1d(mask))
+
+
+class At:
+    """What `v.at` is: indexing it chooses the elements to change."""
+
+    def __init__(self, array: Any) -> None:
+        self._array = array
+
+    def __getitem__(self, index: Any) -> "Elements":
+        return Elements(self._array, index)
+
+
+FUNCTIONS["at"] = At
+
+
+class Elements:
+    """Some elements of an array. Its methods return a changed copy of the whole."""
+
+    def __init__(self, array: Any, index: Any) -> None:
+        self._array, self._parts = array, _index_parts(index)
+
+    @composite
+    def set(self, values: Any) -> Any:
+        """As `a[index] = values`. Where the index repeats an element, the last value wins.
+
+        >>> Value([1.0, 2.0, 3.0]).at[1:].set(0.0)
+        Value(data=[1. 0. 0.])
+        """
+        array, values = self._array, storable(values, self._array)
+        if (mask := self._mask_for(values)) is not None:
+            return np.where(mask, values, array)
+        if not _has_arrays(self._parts):
+            chosen = np.zeros(array.shape, bool)
+            chosen[self._parts] = True
+            return np.where(chosen, self._spread(values), array)
+        positions, values = self._flattened(values)
+        if not values.size:
+            return array.copy()
+        source = apply(lookups.last_occurrence, positions, length=array.size)
+        source = reshape(source, array.shape)
+        return np.where(source >= 0, apply(structure.gather, values, source), array)
+
+    @composite
+    def add(self, values: Any) -> Any:
+        """As `np.add.at(a, index, values)`: an element that the index repeats gets every value.
+
+        >>> Value([1.0, 2.0, 3.0]).at[[0, 0, 2]].add(10.0)
+        Value(data=[21.  2. 13.])
+        """
+        array, values = self._array, storable(values, self._array)
+        if (mask := self._mask_for(values)) is not None:
+            return np.where(mask, array + values, array)
+        if not _has_arrays(self._parts):
+            return array + self._spread(values)
+        positions, values = self._flattened(values)
+        added = apply(structure.scatter, values, positions, shape=(array.size,))
+        return array + reshape(added, array.shape)
+
+    def _mask_for(self, values: Any) -> Any:
+        """The index, if it is one mask whose elements all get one value: a trace can follow it."""
+        if len(self._parts) != 1 or not _is_mask(mask := self._parts[0]) or values.ndim:
+            return None
+        if mask.shape != self._array.shape[: mask.ndim]:
+            return None
+        return reshape(mask, mask.shape + (1,) * (self._array.ndim - mask.ndim))
+
+    def _spread(self, values: Any) -> Any:
+        """Zeros, with the values at the slice."""
+        shape = self._array.shape
+        chosen = apply(structure.slice_, np.broadcast_to(0, shape), key=self._parts)
+        values = _fitted(values, chosen.shape)
+        return apply(structure.unslice, values, keys=(self._parts,), shape=shape)
+
+    def _flattened(self, values: Any) -> tuple[Any, Any]:
+        """Where each value goes in the flattened array, and the values, as two vectors."""
+        positions = getitem(np.arange(self._array.size).reshape(self._array.shape), self._parts)
+        return ravel(positions), ravel(_fitted(values, positions.shape))
+
+
+def storable(values: Any, array: Any) -> Any:
+    """`values` in the array's type, unless that would round a gradient away."""
+    values = array_of(values, "A new element")
+    keeps_gradient = isinstance(values, Value) and array.dtype.kind != "f"
+    return values if keeps_gradient else in_dtype(values, array.dtype)
+
+
+def _fitted(values: Any, shape: tuple[int, ...]) -> Any:
+    while values.ndim > len(shape) and len(values) == 1:
+        values = values[0]
+    return values if values.shape == shape else broadcast_to(values, shape)
