@@ -168,7 +168,7 @@ def difference(expected, actual, tolerance):
 
 
 def compare(seed):
-    """ "agree", or "ill-conditioned" if rounding the inputs moves even the eager results that far."""
+    """The verdict. A case is ill-conditioned if rounding its inputs moves eager results as far."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         case = Case(seed)

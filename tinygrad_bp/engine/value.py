@@ -153,7 +153,7 @@ def _keep_constants(
         if (
             data.dtype.kind != "f" == out.dtype.kind
             and not op.linear
-            and op.differentiates(position)
+            and any(op.rules[position : position + 1])
         ):
             saved[position] = data.astype(out.dtype)
             is_traced = type(operand) is Traced

@@ -1,6 +1,15 @@
 """The primitives, each with its derivative rules. Nothing here knows about `Value`."""
 
-from tinygrad_bp.ops import constant, elementwise, identity, linalg, reductions, special, structure
+from tinygrad_bp.ops import (
+    constant,
+    elementwise,
+    factorizations,
+    identity,
+    linalg,
+    reductions,
+    special,
+    structure,
+)
 from tinygrad_bp.ops.op import ARRAYS, FLOATS, REGISTRY, WORDS, Namespace, Op
 
 __all__ = [
@@ -12,6 +21,7 @@ __all__ = [
     "Op",
     "constant",
     "elementwise",
+    "factorizations",
     "identity",
     "linalg",
     "reductions",

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.engine import Node, apply, as_operand
+from tinygrad_bp.engine import Node, apply, as_operand, current_mode
 from tinygrad_bp.engine.intake import as_data
 from tinygrad_bp.errors import GradientError, InputError, ShapeError
 from tinygrad_bp.ops import Op
@@ -39,23 +39,69 @@ class _Rule:
     function: Function | None
     elementwise: bool
 
+    def __bool__(self) -> bool:
+        """False for an input with no derivative, such as an index, which stays an integer."""
+        return self.function is not None
+
+    def __str__(self) -> str:
+        return f"The rule of {self.name} for input {self.position}"
+
     def __call__(self, m: Any, g: Any, out: Any, *inputs: Any, **settings: Any) -> Any:
-        rule = f"The rule of {self.name} for input {self.position}"
+        if not any(isinstance(x, Node) for x in (g, out, *inputs)):
+            return self.run(g, out, *inputs, **settings)
+        trace = current_mode().trace
+        refusals = len(trace.refusals) if trace else 0
+        try:
+            return self.run(g, out, *inputs, **settings)
+        except Exception:
+            # The rule needs plain arrays. As an op of its own it still serves first derivatives.
+            if trace:
+                del trace.refusals[refusals:]
+        rules = (self._transpose, *[self._no_derivative] * (len(inputs) + 1))
+        return apply(self._op(self.run, rules), g, out, *inputs, **settings)
+
+    def run(self, g: Any, out: Any, *inputs: Any, **settings: Any) -> Any:
+        """Call the user's rule, and check what it returns."""
         if self.function is None:
-            raise GradientError(f"{rule} is None. Give it one, or pass that input as plain data.")
+            raise GradientError(f"{self} is None. Give it one, or pass that input as plain data.")
         pulled: Any = self.function(*map(_private, (g, out, *inputs)), **settings)
         if not hasattr(g, "shape"):
             return pulled  # A formula, for an explanation.
-        pulled = as_operand(pulled, rule)
+        if pulled is None:
+            raise GradientError(f"{self} returned None. Return the gradient of that input.")
+        pulled = as_operand(pulled, str(self))
         if not isinstance(pulled, Node):
-            pulled = np.array(pulled)[()]
+            pulled = np.array(pulled, None if np.asarray(pulled).dtype.kind == "f" else out.dtype)[
+                ()
+            ]
         wanted = np.shape(inputs[self.position])
         if np.shape(pulled) not in (wanted, out.shape if self.elementwise else wanted):
             raise ShapeError(
-                f"{rule} returned shape {np.shape(pulled)}, but that input has shape {wanted}. "
+                f"{self} returned shape {np.shape(pulled)}, but that input has shape {wanted}. "
                 "If the input was broadcast, sum the gradient over the stretched axes."
             )
         return pulled
+
+    def _op(self, forward: Function, rules: tuple[Function, ...]) -> Op:
+        return Op(f"{self.name}_rule", "opaque", forward, rules)
+
+    def _transpose(self, m: Any, h: Any, pulled: Any, g: Any, *rest: Any, **settings: Any) -> Any:
+        op = self._op(self._push, (self._no_derivative,) * (len(rest) + 1))
+        return apply(op, h, *rest, **settings)
+
+    def _push(self, tangent: Any, out: Any, *inputs: Any, **settings: Any) -> Any:
+        """Forward mode. A rule is linear in its first argument, so unit vectors show its matrix."""
+        if self.elementwise and np.shape(tangent) == out.shape:
+            return self.run(tangent, out, *inputs, **settings)
+        units = (np.eye(1, out.size, i, out.dtype).reshape(out.shape)[()] for i in range(out.size))
+        rows = (np.vdot(self.run(unit, out, *inputs, **settings), tangent) for unit in units)
+        return np.fromiter(rows, out.dtype).reshape(out.shape)
+
+    def _no_derivative(self, *_: Any, **settings: Any) -> Any:
+        raise GradientError(
+            f"{self} only runs on plain arrays, so {self.name} has no second derivative. Write "
+            "the rule with NumPy's functions, or with other primitives."
+        )
 
 
 class Primitive:

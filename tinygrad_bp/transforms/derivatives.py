@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp import tree
-from tinygrad_bp.engine import Value
+from tinygrad_bp.engine import Value, current_mode
 from tinygrad_bp.errors import GradientError, InputError, ShapeError
 from tinygrad_bp.transforms.recording import Recording, seed_for, zeros_like
 
@@ -40,8 +40,10 @@ class Call(Recording):
     def __init__(
         self, function: Function, args: Sequence[Any], argnums: Argnums, has_aux: bool = False
     ) -> None:
-        single = isinstance(argnums, int)
-        positions = [argnums] if isinstance(argnums, int) else list(argnums)
+        single = not isinstance(argnums, tuple | list | range)
+        positions: list[Any] = [argnums] if single else list(argnums)  # type: ignore[arg-type]
+        if not all(isinstance(position, int | np.integer) for position in positions):
+            raise InputError(f"argnums must be a position or a tuple of them, not {argnums!r}.")
         if not all(-len(args) <= position < len(args) for position in positions):
             raise InputError(f"argnums is {argnums}, but {len(args)} positional arguments came.")
         positions = [position % len(args) for position in positions]
@@ -98,7 +100,7 @@ def _seeds(structure: tree.Structure, nodes: list[Any], given: Any, what: str) -
 
 
 def _tracked(call: Recording, seeds: list[Any]) -> bool:
-    return call.nested or any(isinstance(seed, Value) and call.keeps_graph for seed in seeds)
+    return call.nested or (current_mode().recording and any(isinstance(x, Value) for x in seeds))
 
 
 def _grad(function: Function, args: Any, argnums: Argnums, has_aux: bool) -> Any:

@@ -21,7 +21,11 @@ def _jacobian(function: Function, args: Any, argnums: Argnums, has_aux: bool) ->
     call = Call(function, args, argnums, has_aux)
     if _total_size(call.inputs) < _total_size(call.outputs):
         columns = _blocks(call.transposed())
-        blocks = [[transpose(column[i]) for column in columns] for i in range(len(call.outputs))]
+        typed = [
+            [b if b.dtype == x.dtype else b.astype(x.dtype) for b in column]
+            for column, x in zip(columns, call.inputs, strict=True)
+        ]
+        blocks = [[transpose(block) for block in row] for row in zip(*typed, strict=True)]
     else:
         blocks = _blocks(call)
     rows = [

@@ -89,11 +89,11 @@ def _unchanged(operand: Any, data: Any) -> Any:
     return operand
 
 
-def _vmap(function: Function, args: Any, in_axes: Any, out_axes: int) -> Any:
+def _vmap(function: Function, args: Any, in_axes: Any, out_axes: Any) -> Any:
     leaves, structure = tree.flatten(args)
     axes = _axis_of_each_leaf(in_axes, args)
     positions = [position for position, axis in enumerate(axes) if axis is not None]
-    batches = [moveaxis(array_of(leaves[i], "vmap"), axes[i], 0) for i in positions]
+    batches = [_batch_first(array_of(leaves[i], "vmap"), axes[i]) for i in positions]
     sizes = sorted({len(batch) for batch in batches})
     if len(sizes) != 1:
         raise ShapeError(
@@ -111,25 +111,39 @@ def _vmap(function: Function, args: Any, in_axes: Any, out_axes: int) -> Any:
 
     mapping = Mapping(flat, batches)
     results = []
-    for result, example in zip(mapping(batches), mapping.outputs, strict=True):
-        result = moveaxis(result, 0, out_axes)
+    places = _axis_of_each_leaf(out_axes, tree.unflatten(result_structure, mapping.outputs))
+    for result, example, place in zip(mapping(batches), mapping.outputs, places, strict=True):
+        if place is None:
+            raise InputError("vmap needs an axis for each result, but out_axes has None.")
+        result = moveaxis(result, 0, place)
         if isinstance(example, Value) and not isinstance(result, Value):
             result = value_from(result, identity.leaf)
         results.append(result if isinstance(result, Node) else np.array(result))
     return tree.unflatten(result_structure, results)
 
 
+def _batch_first(x: Any, axis: Any) -> Any:
+    if not -x.ndim <= axis < x.ndim:
+        raise ShapeError(
+            f"vmap cannot map axis {axis} of shape {x.shape}. Give None in in_axes for an argument "
+            "that all examples share, and turn a list of examples into an array."
+        )
+    return moveaxis(x, axis, 0)
+
+
 def _axis_of_each_leaf(axes: Any, argument: Any) -> list[int | None]:
-    if axes is None or isinstance(axes, int):
+    if axes is None or isinstance(axes, int | np.integer):
         return [axes] * len(tree.flatten(argument)[0])
     if isinstance(axes, dict) and isinstance(argument, dict) and set(axes) == set(argument):
         axes, argument = [axes[key] for key in argument], list(argument.values())
     if not all(isinstance(x, tuple | list) for x in (axes, argument)) or len(axes) != len(argument):
-        raise InputError(f"in_axes {axes!r} must be an integer, None, or one for each argument.")
+        raise InputError(
+            f"vmap got the axes {axes!r}. Give an integer, None, or one for each item."
+        )
     return [axis for pair in zip(axes, argument, strict=True) for axis in _axis_of_each_leaf(*pair)]
 
 
-def vmap(function: Function, in_axes: Any = 0, out_axes: int = 0) -> Function:
+def vmap(function: Function, in_axes: Any = 0, out_axes: Any = 0) -> Function:
     """`function`, applied to each example along an axis, in whole-array operations.
 
     `in_axes` is one axis for all arguments, or a tuple with an axis, or None, for each.

@@ -18,7 +18,7 @@ from tinygrad_bp.engine import (
     value_from,
 )
 from tinygrad_bp.engine.discard import Live
-from tinygrad_bp.engine.intake import stored
+from tinygrad_bp.engine.intake import holds_nodes, stored
 from tinygrad_bp.engine.node import ancestors, call_of, next_serial
 from tinygrad_bp.engine.sweep import gradients, saved_arguments, sweep
 from tinygrad_bp.errors import InputError, ShapeError
@@ -98,6 +98,7 @@ class Recording:
         """The same for a nest of results that were not differentiated."""
 
         def export(x: Any) -> Any:
+            x = as_operand(x, "aux") if holds_nodes(x) else x
             if not isinstance(x, Value):
                 return x
             return self.export(x, self.keeps_graph and self._needs_earlier(x))
