@@ -6,8 +6,7 @@ import numpy as np
 
 from tinygrad_bp.engine import NODES, apply
 from tinygrad_bp.errors import RangeError, ShapeError, UnsupportedError
-from tinygrad_bp.functions.activations import floating
-from tinygrad_bp.functions.dispatch import implements
+from tinygrad_bp.functions.dispatch import float_array, implements
 from tinygrad_bp.functions.products import matmul
 from tinygrad_bp.functions.shapes import concatenate
 from tinygrad_bp.ops import factorizations, linalg
@@ -25,7 +24,7 @@ class _MatrixError(ShapeError, np.linalg.LinAlgError):
 
 def matrices(name: str, a: Any, square: bool = False) -> Any:
     """`a` as floats, checked to be a matrix or a stack of them."""
-    a = floating(a, name)
+    a = float_array(a, name)
     if a.ndim < 2 or (square and a.shape[-1] != a.shape[-2]):
         raise _MatrixError(f"{name} needs {'square ' * square}matrices, but got shape {a.shape}.")
     return a

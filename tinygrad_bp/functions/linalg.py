@@ -8,8 +8,7 @@ import numpy as np
 
 from tinygrad_bp.engine import NODES, apply, varies
 from tinygrad_bp.errors import InputError, ShapeError
-from tinygrad_bp.functions.activations import floating
-from tinygrad_bp.functions.dispatch import implements, many_axes
+from tinygrad_bp.functions.dispatch import float_array, implements, many_axes
 from tinygrad_bp.functions.factorizations import SlogdetResult, matrices, svd, svdvals
 from tinygrad_bp.functions.norms import matrix_norm
 from tinygrad_bp.functions.products import matmul
@@ -33,7 +32,7 @@ def _as_columns(name: str, a: Any, b: Any) -> Any:
 
 @implements(np.linalg.solve)
 def solve(a: Any, b: Any) -> Any:
-    a, b = matrices("solve", a, square=True), floating(b, "solve")
+    a, b = matrices("solve", a, square=True), float_array(b, "solve")
     x = apply(linalg.solve, a, _as_columns("solve", a, b))
     return reshape(x, x.shape[:-1]) if b.ndim == 1 else x
 
@@ -88,7 +87,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
         if rcond is not None:
             raise InputError("pinv takes rcond or rtol, but not both.")
         rcond = _rank_cutoff(a) if rtol is None else rtol
-    cutoff = floating(1e-15 if rcond is None else rcond, "pinv")
+    cutoff = float_array(1e-15 if rcond is None else rcond, "pinv")
     inverse = apply(linalg.pinv, a, cutoff)
     if rcond is None or (isinstance(rcond, int | float) and rcond <= _rank_cutoff(a)):
         return inverse
@@ -103,7 +102,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _UNS
 @implements(np.linalg.lstsq)
 def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     """Under `jit` and `vmap` a tall matrix always has residuals, as their shape must be fixed."""
-    a, b = matrices("lstsq", a), floating(b, "lstsq")
+    a, b = matrices("lstsq", a), float_array(b, "lstsq")
     if a.ndim != 2 or b.ndim > 2:
         raise ShapeError(f"lstsq takes one system, but got {a.shape} and {b.shape}. Use bp.vmap.")
     columns, (height, width) = _as_columns("lstsq", a, b), a.shape
@@ -127,8 +126,8 @@ def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any =
     a = _symmetric("matrix_rank", A) if hermitian else matrices("matrix_rank", A)
     s = svdvals(a)
     if tol is not None:
-        return sum_(s > floating(tol, "matrix_rank")[..., None], -1)
-    rtol = floating(_rank_cutoff(a) if rtol is None else rtol, "matrix_rank")
+        return sum_(s > float_array(tol, "matrix_rank")[..., None], -1)
+    rtol = float_array(_rank_cutoff(a) if rtol is None else rtol, "matrix_rank")
     return sum_(s > rtol[..., None] * s[..., :1], -1)
 
 
@@ -147,7 +146,7 @@ def cond(x: Any, p: Any = None) -> Any:
 
 @implements(np.linalg.tensorsolve)
 def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
-    a, b = floating(a, "tensorsolve"), floating(b, "tensorsolve")
+    a, b = float_array(a, "tensorsolve"), float_array(b, "tensorsolve")
     if axes is not None:
         a = moveaxis(a, many_axes("tensorsolve", axes, a.shape), range(-len(axes), 0))
     shape = a.shape[b.ndim :]

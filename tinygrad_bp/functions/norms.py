@@ -7,8 +7,7 @@ import numpy as np
 
 from tinygrad_bp.engine import apply
 from tinygrad_bp.errors import RangeError, ShapeError
-from tinygrad_bp.functions.activations import floating
-from tinygrad_bp.functions.dispatch import implements, many_axes
+from tinygrad_bp.functions.dispatch import float_array, implements, many_axes
 from tinygrad_bp.functions.factorizations import matrices, svdvals
 from tinygrad_bp.functions.reductions import max_, min_, sum_
 from tinygrad_bp.functions.shapes import expand_dims, moveaxis, reshape
@@ -17,7 +16,7 @@ from tinygrad_bp.ops import linalg
 
 @implements(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    x = floating(x, "norm")
+    x = float_array(x, "norm")
     axes = many_axes("norm", axis, x.shape)
     if len(axes) == 1 or (ord is None and axis is None):
         return vector_norm(x, axis=axes, keepdims=keepdims, ord=2 if ord is None else ord)
@@ -29,7 +28,7 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 @implements(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: bool = False, ord: Any = 2) -> Any:
-    x = floating(x, "vector_norm")
+    x = float_array(x, "vector_norm")
     axes = many_axes("vector_norm", axis, x.shape)
     if isinstance(ord, str):
         raise RangeError(f"The norm of a vector needs a number for ord, but got {ord!r}.")

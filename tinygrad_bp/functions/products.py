@@ -15,6 +15,10 @@ from tinygrad_bp.functions.einsum import Term, contract
 from tinygrad_bp.functions.shapes import moveaxis, ravel, reshape, stack
 from tinygrad_bp.ops import reductions
 
+_SHORT = (
+    4096  # Up to this length, two small ops multiply vectors sooner than BLAS and its reshapes.
+)
+
 
 def matmul(a: Any, b: Any) -> Any:
     """`a @ b`."""
@@ -30,6 +34,8 @@ def _matmul_of_any_rank(a: Any, b: Any) -> Any:
             f"matmul got shapes {a.shape} and {b.shape}: the left's columns must match the "
             "right's rows. To scale by a number, use *."
         )
+    if a.ndim == 1 == b.ndim and a.size <= _SHORT and "f" in (a.dtype.kind, b.dtype.kind):
+        return apply(reductions.sum_, a * b, axis=(0,), keepdims=False)
     rows, columns = a.shape[-2:-1], b.shape[-1:] if b.ndim > 1 else ()
     right = b if b.ndim > 1 else reshape(b, (b.size, 1))
     if right.ndim == 2 and a.size:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.ops.linalg import with_new_axis
+from tinygrad_bp.ops.linalg import BLOCK, with_new_axis
 from tinygrad_bp.ops.op import define
 
 
@@ -46,21 +46,25 @@ def _diagonal_matrix(m: Any, row: Any) -> Any:
 
 
 def _triangle(a: Any, lower: bool = True) -> Any:
-    mask = np.tri(a.shape[-1], dtype=bool)
-    return mask if lower else mask.T
+    index = np.arange(a.shape[-1])
+    return index[:, None] >= index if lower else index[:, None] <= index
 
 
 def _halved_triangle(a: Any, lower: bool = True) -> Any:
     """Ones on one side of the diagonal, and halves on it."""
     weights = _triangle(a, lower).astype(a.dtype)
-    np.fill_diagonal(weights, 0.5)
+    weights.flat[:: len(weights) + 1] = 0.5
     return weights
 
 
 def _cholesky_rule(m: Any, g: Any, out: Any, a: Any) -> Any:
     upper, weights = m.transposed(out), _halved_triangle(out)
     inner = m.matmul(upper, m.where(_triangle(out), g, 0)) * weights
-    both = m.solve(upper, m.transposed(m.solve(upper, inner, strict=False)), strict=False)
+    if out.shape[-1] <= BLOCK:  # Calls to LAPACK then cost more than the arithmetic.
+        inverse = m.inv(upper, strict=False)
+        both = m.matmul(m.matmul(inverse, inner), m.transposed(inverse))
+    else:
+        both = m.solve(upper, m.transposed(m.solve(upper, inner, strict=False)), strict=False)
     return (both + m.transposed(both)) * weights
 
 

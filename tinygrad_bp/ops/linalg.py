@@ -9,7 +9,7 @@ import numpy as np
 
 from tinygrad_bp.ops.op import define
 
-_BLOCK = 64  # Rows that substitution solves for at a time.
+BLOCK = 64  # Rows that substitution solves for at a time.
 
 
 def with_new_axis(m: Any, x: Any, position: int, count: int = 1) -> Any:
@@ -39,9 +39,9 @@ def _solve(a: Any, b: Any, strict: bool = True) -> Any:
 def _substitution_steps(a: Any) -> list[tuple[slice, slice]]:
     """For a large triangular matrix, each block of rows and the rows solved before it."""
     n = a.shape[-1]
-    if n <= _BLOCK:
+    if n <= BLOCK:
         return []
-    blocks = [slice(start, start + _BLOCK) for start in range(0, n, _BLOCK)]
+    blocks = [slice(start, start + BLOCK) for start in range(0, n, BLOCK)]
     if not any(a[..., rows, rows.stop :].any() for rows in blocks):
         return [(rows, slice(0, rows.start)) for rows in blocks]
     if not any(a[..., rows, : rows.start].any() for rows in blocks):
@@ -56,7 +56,7 @@ def _substitute(a: Any, b: Any, steps: list[tuple[slice, slice]]) -> Any:
     x = np.empty(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + b.shape[-2:])
     for rows, known in steps:
         block, rest = a[..., rows, rows], b[..., rows, :] - a[..., rows, known] @ x[..., known, :]
-        wide = b.shape[-1] > _BLOCK
+        wide = b.shape[-1] > BLOCK
         x[..., rows, :] = np.linalg.inv(block) @ rest if wide else np.linalg.solve(block, rest)
     return x.astype(dtype, copy=False)
 
@@ -80,7 +80,8 @@ def _inv_rule(m: Any, g: Any, out: Any, a: Any, strict: bool = True) -> Any:
 def _pinv_rule(m: Any, g: Any, out: Any, a: Any, cutoff: Any) -> Any:
     # Golub and Pereyra's formula for constant rank, with no product larger than it must be.
     if a.shape[-2] < a.shape[-1]:
-        return m.transposed(_pinv_rule(m, *map(m.transposed, (g, out, a)), cutoff))
+        g, out, a = map(m.transposed, (g, out, a))
+        return m.transposed(_pinv_rule(m, g, out, a, cutoff))
     g_t, out_t = m.transposed(g), m.transposed(out)
     inner = m.matmul(out, g_t)
     columns = m.matmul(g_t - m.matmul(a, inner), m.matmul(out, out_t))
