@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tinygrad_bp.engine.node import same_bits
+
 ABSENT = object()
 ATOMS = (int, float, complex, str, bytes, bool, type(None), np.generic)
 
@@ -201,5 +203,4 @@ def _same_numbers(holder: Any, expected: Any) -> bool:
         return False
     if array.dtype == object:
         return _same_items(array, items_of(expected))
-    bits = f"u{array.itemsize}" if array.itemsize in (1, 2, 4, 8) else f"V{array.itemsize}"
-    return bool((array.view(bits) == expected.view(bits)).all())
+    return same_bits(array, expected)

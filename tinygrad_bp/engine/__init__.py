@@ -3,6 +3,7 @@
 from tinygrad_bp.engine.modes import current_mode, no_grad, refusal, switched, trace_lines
 from tinygrad_bp.engine.node import Node, make_node
 from tinygrad_bp.engine.protocol import FUNCTIONS, varies
+from tinygrad_bp.engine.storage import read, write
 from tinygrad_bp.engine.traced import Traced
 from tinygrad_bp.engine.value import (
     NODES,
@@ -10,11 +11,9 @@ from tinygrad_bp.engine.value import (
     apply,
     as_operand,
     binary,
-    read,
     recorded_sweep,
     unary,
     value_from,
-    write,
 )
 
 __all__ = [

@@ -64,11 +64,12 @@ def make_node(kind: type[Node], data: Any, op: Op | None = None, call: Call = NO
 class Shared:
     """Stands in a node's `_data` or `_grad` while someone else may write to the array."""
 
-    __slots__ = ("array", "recorded")
+    __slots__ = ("array", "latest", "recorded")
 
     def __init__(self, array: Any, recorded: Any = None) -> None:
         self.array = array
         self.recorded = recorded  # An inner node's data as computed, which its rules need.
+        self.latest = recorded  # The last snapshot, which serves again until the array changes.
 
 
 class Resident(Shared):
@@ -102,10 +103,22 @@ def snapshot(node: Node, slot: str = "_data") -> Any:
         return content
     if type(content.array) is not np.ndarray:
         return content.array
-    if type(content) is Shared and content.recorded is None and not still_held(content):
-        setattr(node, slot, content.array)
-        return content.array
-    return content.array.copy()
+    if type(content) is Resident:
+        return content.array.copy()
+    returned = type(content) is Shared and not still_held(content)
+    if returned and content.recorded is None:
+        content.latest = content.array
+    elif content.latest is None or not same_bits(content.latest, content.array):
+        content.latest = content.array.copy()
+    if returned and (content.recorded is None or content.recorded is content.latest):
+        setattr(node, slot, content.latest)
+    return content.latest
+
+
+def same_bits(x: Any, y: Any) -> bool:
+    """Whether two arrays of one shape and type are equal, taking NaN and -0.0 as they are."""
+    bits = f"u{x.itemsize}" if x.itemsize in (1, 2, 4, 8) else f"V{x.itemsize}"
+    return bool((x.view(bits) == y.view(bits)).all())
 
 
 def peek(node: Node) -> Any:

@@ -10,26 +10,23 @@ from tinygrad_bp.engine.intake import as_array, as_data, float_type, holds_nodes
 from tinygrad_bp.engine.modes import Mode, current_mode, refusal, switched
 from tinygrad_bp.engine.node import (
     NO_CALL,
-    Blank,
     Node,
     Scope,
-    Shared,
     ancestors,
     call_of,
     computed_grad,
     is_leaf,
     make_node,
     next_serial,
-    output_of,
-    peek,
     snapshot,
 )
 from tinygrad_bp.engine.pickling import reduce_node
 from tinygrad_bp.engine.protocol import FUNCTIONS, ArrayLike, Operator, reflected, varies
+from tinygrad_bp.engine.storage import Stored, read
 from tinygrad_bp.engine.sweep import Gradients, Masks, gradients, saved_arguments, sweep
 from tinygrad_bp.engine.traced import Traced
 from tinygrad_bp.errors import GradientError, InputError, ShapeError, user_line
-from tinygrad_bp.ops import Namespace, Op, elementwise, identity, structure
+from tinygrad_bp.ops import Namespace, Op, elementwise, identity
 from tinygrad_bp.ops.constant import checked
 
 _new = object.__new__
@@ -203,6 +200,7 @@ def value_from(x: Any, op: Op) -> "Value":
     return node
 
 
+FUNCTIONS["detach"] = partial(apply, identity.detach)
 # Rules that run in this namespace are recorded like any other code.
 NODES = Namespace(lambda op: partial(apply, op))
 
@@ -230,34 +228,6 @@ def _as_recorded(operand: Any, data: Any) -> Any:
     return operand if unchanged or varies(operand) else apply(identity.alias, operand, data)
 
 
-def read(value: Node, slot: str = "_data") -> Any:
-    """A Value's data or gradient, not to be written to. Traced under `jit`."""
-    mode = current_mode()
-    if not mode.plain and mode.tracing:
-        if slot == "_data" and mode.mapped and value._serial in mode.mapped:
-            return apply(identity.detach, value)
-        if mode.trace:
-            return mode.trace.read(value, slot)
-    content = snapshot(value, slot)
-    return stored(np.zeros_like(peek(value))) if content is None else content
-
-
-def write(value: Node, slot: str, content: Any) -> None:
-    """Replace a Value's data or gradient with `content`, which nobody will write to."""
-    mode = current_mode()
-    if not mode.plain and mode.tracing:
-        if mode.mapped and any(
-            isinstance(x, Node) and x._serial in mode.mapped for x in (value, content)
-        ):
-            raise refusal("assign mapped data to a Value", "Return it from the function.")
-        if mode.trace:
-            return mode.trace.write(value, slot, content)  # type: ignore[no-any-return]
-    content = stored(content)
-    if slot == "_data" and not is_leaf(value):
-        content = Shared(np.array(content) if np.ndim(content) else content, output_of(value))
-    setattr(value, slot, content)
-
-
 def _in_place(function: Operator, sign: str) -> Operator:
     def method(self: "Value", other: Any) -> Any:
         if not is_leaf(self) or (self._op is identity.unrecorded and self._grad is None):
@@ -280,11 +250,7 @@ def _in_place(function: Operator, sign: str) -> Operator:
     return method
 
 
-def _shown(x: Any, name: str) -> str:
-    return np.array2string(x, separator=", ", prefix=f"Value({name}=") if np.ndim(x) else str(x)
-
-
-class Value(ArrayLike):
+class Value(Stored):
     """A number or an array that remembers how it was computed.
 
     >>> w = Value(3.0, label="w")
@@ -310,86 +276,10 @@ class Value(ArrayLike):
         if self._op:
             _note(self, current_mode())
 
-    @property
-    def label(self) -> str | None:
-        """The name shown in pictures and reports."""
-        return getattr(self, "_label", None)
-
-    @label.setter
-    def label(self, label: str | None) -> None:
-        if not isinstance(label, str | None):
-            raise InputError(f"A label must be text, not {type(label).__name__}. Use str(label).")
-        self._label = label
-
-    @property
-    def data(self) -> Any:
-        """The numbers. Changing them affects later operations, never recorded ones."""
-        return self._lend("_data")
-
-    @data.setter
-    def data(self, data: Any) -> None:
-        self._assign("_data", data)
-
-    @property
-    def grad(self) -> Any:
-        """The gradient: summed over `backward()` calls for a leaf, the latest for other nodes."""
-        return self._lend("_grad")
-
-    @grad.setter
-    def grad(self, grad: Any) -> None:
-        self.zero_grad() if grad is None else self._assign("_grad", grad)
-
-    def _lend(self, slot: str) -> Any:
-        if varies(self):
-            return read(self, slot)
-        content = getattr(self, slot)
-        if type(content) is float:
-            return content
-        if type(content) in (Shared, Blank):
-            return content.array
-        data = read(self, slot)
-        if type(data) is not np.ndarray:
-            return data
-        recorded = output_of(self) if slot == "_data" and not is_leaf(self) else None
-        shared = (Blank if content is None else Shared)(np.array(data, order="C"), recorded)
-        setattr(self, slot, shared)
-        return shared.array
-
-    def _assign(self, slot: str, new: Any) -> None:
-        content = getattr(self, slot)
-        if type(new) is float and type(self._data) is float:
-            return write(self, slot, new)
-        if type(content) in (Shared, Blank) and content.array is new and not varies(self):
-            return None  # `p.data -= step` has already changed it.
-        name = f"Value.{slot[1:]}"
-        if type(new) is Traced:
-            new = apply(elementwise.cast, new, dtype=self.dtype)
-        else:
-            new = as_data(new, name, self.dtype)
-        if np.shape(new) != self.shape:
-            if np.shape(new):
-                raise ShapeError(
-                    f"{name} has shape {self.shape}, but got {new.shape}. Reshape the new numbers, "
-                    "or make a new Value."
-                )
-            new = apply(structure.broadcast, new, shape=self.shape)
-        return write(self, slot, new)
-
-    def item(self) -> Any:
-        """The one number that this holds, as a Python float, outside the graph."""
-        if self.size != 1:
-            raise ShapeError(f"item() needs one element, but the shape is {self.shape}. Use .data.")
-        data = read(self)
-        return data if type(data) is float else data.item()
-
     def detach(self) -> "Value":
         """A new leaf with the same numbers. No gradient flows back through it."""
         data = read(self)
         return Value(data) if type(data) is Traced else make_node(Value, data)
-
-    def zero_grad(self) -> None:
-        """Forget the gradient."""
-        write(self, "_grad", None)
 
     def backward(self, seed: Any = None) -> None:
         """Compute the gradient of this result with respect to every Value that led to it.
@@ -440,15 +330,6 @@ class Value(ArrayLike):
                 f"backward() needs a seed of shape {self.shape}, not {np.shape(seed)}."
             )
         return seed
-
-    def __repr__(self) -> str:
-        if trace := current_mode().trace:
-            trace.formatted = True
-        fields = {"data": peek(self), "grad": computed_grad(self)}
-        shown = [f"{name}={_shown(x, name)}" for name, x in fields.items() if x is not None]
-        shown += ["dtype=float32"] * (self.dtype == np.float32 and self.ndim > 0)
-        shown += [f"label={self.label!r}"] * (self.label is not None)
-        return "Value(" + (",\n      " if self.ndim > 1 else ", ").join(shown) + ")"
 
     def __reduce__(self) -> tuple[Any, ...]:
         if current_mode().transforming or varies(self):

@@ -29,9 +29,15 @@ def _slice(x: Any, key: tuple[Any, ...]) -> Any:
 
 def _unslice(*pieces: Any, keys: tuple[Any, ...], shape: Shape) -> Any:
     total = np.zeros(shape, np.result_type(*{np.asarray(piece).dtype for piece in pieces}))
+    apart = len(keys) == 1 or _is_stack(keys)
     for key, piece in zip(keys, pieces, strict=True):
-        total[key] += piece
+        total[key] = piece if apart else total[key] + piece  # Adding would lose the sign of -0.0.
     return total
+
+
+def _is_stack(keys: tuple[Any, ...]) -> bool:
+    front = keys[0][:-1]
+    return all(key == (*front, position) for position, key in enumerate(keys))
 
 
 def _gather(x: Any, *indices: Any) -> Any:
