@@ -81,7 +81,9 @@ class Search:
     @np.errstate(all="ignore")
     def run(self, candidates: list[Mistake]) -> list[Explanation]:
         """The best explanation, if there is one. Otherwise any that lack only confirmation."""
-        unconfirmed = []
+        unconfirmed: list[Explanation] = []
+        if matches(self.claim, self.tolerance, self._result(())):
+            return []  # Then any mistake that changes nothing would seem to be the cause.
         for explanation in self._in_order(candidates):
             if explanation is not None and explanation.confirmed:
                 return [explanation]

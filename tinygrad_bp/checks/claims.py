@@ -12,7 +12,7 @@ from tinygrad_bp.engine import Value
 
 def matches(claim: Any, tolerance: Any, result: Any) -> bool:
     """Whether these numbers are the claim, in shape and to within its tolerance."""
-    if np.squeeze(result).shape != claim.squeeze().shape:
+    if result is None or np.squeeze(result).shape != claim.squeeze().shape:
         return False
     result = np.reshape(result, claim.shape)
     with np.errstate(invalid="ignore"):

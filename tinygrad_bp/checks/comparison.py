@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tinygrad_bp.checks.differences import EPSILON, EPSILON32, Line, Slope, glance, level, survey
+from tinygrad_bp.checks.differences import (
+    EPSILON,
+    EPSILON32,
+    Line,
+    Slope,
+    glance,
+    holds_float32,
+    level,
+    survey,
+)
 from tinygrad_bp.checks.subject import Subject
 
 RESOLUTION = 5e-4  # "pass" vouches for this relative accuracy, so a fault of 0.1% cannot get it.
@@ -26,12 +35,6 @@ class Finding(NamedTuple):
     slope: Slope
     why: str = ""
     along_direction: bool = False
-
-
-def _holds_float32(x: Any) -> bool:
-    """Whether these numbers look as if they had been rounded to float32."""
-    x = x[np.isfinite(x)]
-    return bool(np.all(x.astype(np.float32) == x) and np.any(np.frexp(x)[0] * 2**12 % 1))
 
 
 class Comparison:
@@ -58,7 +61,7 @@ class Comparison:
         self.bounds = np.cumsum([0, *(part.data.size for part in subject.parts)])
         self.beside = self._nudged(2.0**-17)
         self.coarse = self.narrow or any(y.dtype.char in "ef" for y in results)
-        self.coarse |= _holds_float32(np.r_[self.y, self.evaluate(self.beside)])
+        self.coarse |= holds_float32(np.r_[self.y, self.evaluate(self.beside)])
         sizes = np.where(self.finite, abs(self.y), 0)
         if self.mixed:
             sizes = np.full(_MIXED_ROWS, 2 * np.hypot.reduce(sizes))
@@ -93,7 +96,7 @@ class Comparison:
     @cached_property
     def accuracy(self) -> float:
         """The relative error that rounding may leave in a right derivative."""
-        return 2e-5 if self.coarse or _holds_float32(self.claimed) else 1e-8
+        return 2e-5 if self.coarse or holds_float32(self.claimed) else 1e-8
 
     def wobble(self, narrow: bool, epsilon: float) -> Any:
         """How far the claim moves when the inputs move by their rounding: its own noise."""
@@ -153,7 +156,7 @@ class Comparison:
         value, error = glance(lines, 2.0**-7 if self.coarse else _STEPS[0])
         doubt = abs(claimed - value) + error
         close = abs(claimed - value) <= 3 * (error + self.accuracy * abs(value))
-        sharp = doubt < (RESOLUTION if self.coarse else 1e-5) * abs(value)
+        sharp = doubt < (1e-4 if self.coarse else 1e-5) * abs(value)
         pending = ~(close & (sharp | (abs(claimed) + doubt < negligible)))
         pending &= self.mixed or self.finite
         # The worst first, since a few failures are enough for a report.
@@ -190,9 +193,10 @@ class Comparison:
             return "inconclusive", slope.trouble
         doubt = abs(claim - slope.value) + slope.error
         flat = slope.error <= (1e-3 if self.coarse else 1e-6) * slope.nearby
-        if agrees(slope.value, slope.error):
-            zero = abs(claim) <= noise and size <= 3 * slope.error and flat
-            if doubt <= RESOLUTION * size or zero or abs(claim) + doubt < negligible:
+        if agrees(slope.value, max(slope.error, slope.worst_error)):
+            zero = abs(claim) <= noise and size <= 3 * slope.error and flat and not slope.rivals
+            confirmed = doubt <= RESOLUTION * size and agrees(slope.value, slope.error)
+            if confirmed or zero or abs(claim) + doubt < negligible:
                 return "pass", ""
             hint = ", as the function computes in float32" * self.coarse
             return "inconclusive", f"finite differences are too coarse here to confirm it{hint}"

@@ -1,7 +1,8 @@
 """Gives each wrong claim its causes, and follows them into the claims that come after it."""
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice, product
@@ -11,12 +12,13 @@ import numpy as np
 
 from tinygrad_bp.checks.causes import Explanation, Mistakes, Search
 from tinygrad_bp.checks.claims import Claims
-from tinygrad_bp.checks.mistakes import Catalogue
+from tinygrad_bp.checks.mistakes import Catalogue, scaling
 from tinygrad_bp.engine import Value
 
 # Work is counted in small steps replayed: for one stage of a search, and for all the searches
 # after the first.
 _STAGE_WORK, _LATER_WORK = 60_000, 200_000
+_MAX_PLACES = 16
 
 
 class Diagnosis:
@@ -107,19 +109,28 @@ class Diagnosis:
 
     def _reproduced(self, explanation: Explanation, nodes: list[Value]) -> list[Value]:
         """Those of these nodes whose claims the explanation gives."""
-        whole, steps = explanation.whole, self.graph.between(nodes, self.claims.known)
-        self.work += len(steps)
+        claims, whole = self.claims, explanation.whole
+        steps = self.graph.between(nodes, claims.known)
+        self.work += 2 * len(steps)
         try:
-            results = self.graph.replay(steps, nodes, self.starts[0], whole.mistakes, whole.rate)
+            results, shifted = (
+                self.graph.replay(steps, nodes, self.starts[0], whole.mistakes, rate)
+                for rate in (whole.rate, whole.rate * (1 + 2 * whole.spread))
+            )
         except ValueError:
             return []  # A gradient of the wrong shape goes no further.
-        return [
-            node
-            for node, result in results.items()
-            if self.claims.fits(
-                node, whole.scale * result, whole.spread * abs(self.claims.numbers[node])
+
+        def fits(node: Value, result: Any) -> bool:
+            if np.shape(result) != node.shape or node not in claims.known:
+                return claims.fits(node, whole.scale * result)
+            fitting = abs(shifted[node] - result) + 2 * whole.spread * np.max(
+                abs(result), initial=0
             )
-        ]
+            return claims.fits(
+                node, whole.scale * result, abs(whole.scale) * fitting + claims.slack[node]
+            )
+
+        return [node for node, result in results.items() if fits(node, result)]
 
     def _borne_out(self, node: Value, unconfirmed: list[Explanation]) -> list[Explanation]:
         """Where a claim has too few numbers to confirm a fit: the one that most others confirm."""
@@ -146,25 +157,35 @@ class Diagnosis:
         entry = self.entries[node]
         entry.causes, entry.detail = explanation.causes, self._describe(explanation)
         self.explained.append((node, explanation.whole))
-        own, reached = set(self.graph.between([node], self.claims.known)), self._own_steps(node)
-        for step in self.graph.between(self.open, self.claims.known):
-            if step in reached:
-                operands = self.graph.steps[step].operands.values()
-                reached.update(x for x in operands if x not in self.claims.known or x in self.open)
-        later = [n for n in self.open if n in reached or explanation.whole.scale == 1]
-        nearby = [
-            replace(m, edits={edge: edit for edge, edit in m.edits.items() if edge[0] in own})
-            for m in explanation.mistakes
-        ]
-        for other in self._reproduced(explanation._replace(mistakes=tuple(nearby)), later):
-            del self.open[other]
-            self.entries[other].status = "inherited"
-            self.entries[other].detail = f"from the slip behind {entry.name}"
+        for placed in self._placements(node, explanation):
+            for other in self._reproduced(placed, list(self.open)):
+                del self.open[other]
+                self.entries[other].status = "inherited"
+                self.entries[other].detail = f"from the slip behind {entry.name}"
         if not explanation.confirmed:  # These are the claims that bore it out.
             for other in self._reproduced(explanation, list(self.open)):
                 del self.open[other]
                 self.entries[other].causes = explanation.causes
                 self.entries[other].detail = f"the same as for {entry.name}"
+
+    def _placements(self, node: Value, explanation: Explanation) -> Iterator[Explanation]:
+        """The explanation confined to the steps behind this node, with its scale at each in turn."""
+        own, whole = set(self.graph.between([node], self.claims.known)), explanation.whole
+        nearby = [
+            replace(m, edits={edge: edit for edge, edit in m.edits.items() if edge[0] in own})
+            for m in whole.mistakes
+        ]
+        yield whole._replace(mistakes=tuple(nearby), scale=1.0)
+        places = defaultdict(list)  # In a scalar graph, each has a step for every example and unit.
+        for step in self._own_steps(node) if whole.scale != 1 else ():
+            edges = [(step, position) for position in self.graph.steps[step].operands]
+            places[self.graph.layers[step], self.graph.steps[step].op.name] += edges
+        for place in sorted(places)[:_MAX_PLACES]:
+            placed = whole._replace(
+                mistakes=(*nearby, scaling(places[place], whole.scale)), scale=1.0
+            )
+            if self.open and self._reproduced(placed, [node]):
+                yield placed
 
     @cached_property
     def usual_scales(self) -> dict[float, str]:

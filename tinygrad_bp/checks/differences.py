@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 EPSILON, EPSILON32 = float(np.finfo(np.float64).eps), float(np.finfo(np.float32).eps)
-_RATIO = 2.83  # Between steps. With a power of two, their rounding errors would be alike.
+_RATIO = np.e  # Between steps. If a power of it were near one of 2, rounding errors would recur.
 _SAFETY = 3.0
 _CENTRAL, _GAP, _ONE_SIDED = (2, 4, 6), (1, 3, 5), (1, 2, 3)  # The powers of h in each error.
 
@@ -42,11 +42,19 @@ class Slope(NamedTuple):
     step: float = 0.0
     # The function's mean slope over wider steps: what a derivative of zero is measured against.
     nearby: float = 0.0
+    # The error if the best steps were lucky, or too small to show some rounding inside f.
+    worst_error: float = 0.0
     # Why there may be no derivative here.
     trouble: str = ""
     one_sided: bool = False
     # (value, error) where another range of steps gives another steady answer.
     rivals: tuple[tuple[float, float], ...] = ()
+
+
+def holds_float32(x: Any) -> bool:
+    """Whether these numbers look as if they had been rounded to float32."""
+    x = x[np.isfinite(x)]
+    return bool(np.all(x.astype(np.float32) == x) and np.any(np.frexp(x)[0] * 2**12 % 1))
 
 
 def _extrapolate(quotients: Any, steps: Any, powers: tuple[int, ...]) -> tuple[Any, Any]:
@@ -130,79 +138,104 @@ def survey(line: Line, outputs: Any) -> list[Slope]:
 
 def _slope(steps: Any, changes: Any, rounding: float, unit: float) -> Slope:
     inside = np.logical_and.accumulate(np.isfinite(changes)).sum(axis=0)
-    one_sided = bool(inside.min() < 5)
-    count = inside.max() if one_sided else inside.min()
-    if count < 5:
+    sides = np.flatnonzero(inside >= 5)
+    if not sides.size:
         return Slope(np.nan, np.inf, trouble="the function is not finite on either side")
-    steps, changes = steps[:count], changes[:count]
-    quotients = changes / steps[:, None] * [1, -1]
-    if one_sided:
-        changes, quotients = changes[:, [inside.argmax()]], quotients[:, [inside.argmax()]]
-    sizes = abs(changes).max(axis=1)
-    reach = sizes[steps <= 4 * unit].max(initial=0)
-
-    # Steps that change nothing may be lost in the rounding of some larger number inside f.
-    flat = np.logical_and.accumulate(sizes == 0)
-    hidden = min(sizes[sizes > 0].min(initial=np.inf), EPSILON * max(1.0, reach))
-    floor = (rounding + EPSILON * sizes + hidden * flat + 5e-324)[:-3] / steps[:-3]
-
-    def with_noise(error: Any) -> Any:
-        # A small error may be luck. Whatever noise the smaller steps met, this one met too.
-        noise = np.maximum.accumulate(error * steps[:-3])
-        return _SAFETY * np.r_[noise[1:], noise[-1]] / steps[:-3] + floor
-
-    if one_sided:
-        value, error = _extrapolate(quotients[:, 0], steps, _ONE_SIDED)
-        error = with_noise(error + abs(np.gradient(value)))
-    else:
-        value, error = _extrapolate(quotients.mean(axis=1), steps, _CENTRAL)
-        gap, gap_error = _extrapolate(quotients @ [0.5, -0.5], steps, _GAP)
-        gap_error = with_noise(gap_error + abs(np.gradient(gap)))
-        error = with_noise(error + abs(gap))
-
-    best, *others = _steady(value, error)
-    precise = [i for i in (best, *others) if error[i] < 1e-3 * abs(value[i])]
-    jitter = sizes[steps <= 1e-9 * unit].max(initial=0)
-    if not precise and 0 < reach <= min(100 * jitter, max(1e-13, 100 * rounding)):
-        # A constant, such as the sum of a softmax, that only rounding moves.
-        return Slope(0.0, _SAFETY * reach / min(unit, steps[-1]), steps[-1], np.inf)
-    later = [i for i in precise if i != best]
-    if later and steps[best] < unit * (1e-6 if flat[best] else 1e-14):
-        best, others = later[0], [best, *others]  # The smallest steps only saw rounding.
-    slope = Slope(
-        float(value[best]),
-        float(error[best]),
-        float(steps[best]),
-        float(abs(quotients[best:]).max()) if not flat[best] else np.inf,
-        one_sided=one_sided,
-        rivals=tuple(
-            (value[i], error[i]) for i in others if flat[i] or error[i] < abs(value[i]) / 4
-        ),
-    )
-    if sizes[0] > max(sizes[4] / 4, 1e-4 * reach, 100 * rounding):
-        return slope._replace(trouble="the function jumps here")
-    if not one_sided:
-        at = _steady(gap, gap_error)[0]
-        if abs(gap[at]) > max(3 * gap_error[at], 1e-6 * abs(value[at])):
-            left, right = (
-                np.round([value[at] - gap[at], value[at] + gap[at]] / gap[at], 6) * gap[at]
-            )
-            sides = f"{left + 0:.4g} to the left and {right + 0:.4g} to the right"
-            return slope._replace(trouble=f"there is a kink, with slope {sides}")
-    return slope
+    count = inside[sides].min()
+    return _Ladder(steps[:count], changes[:count, sides], sides, rounding, unit).slope()
 
 
-def _steady(value: Any, error: Any) -> list[int]:
-    """The best estimate in each run of steps that agree with each other, smallest steps first."""
-    bests, start, low, high = [0], 0, -np.inf, np.inf
-    for i, (v, e) in enumerate(zip(value.tolist(), error.tolist(), strict=True)):
-        if not np.isfinite(v + e):
-            continue
-        low, high = max(low, v - e), min(high, v + e)
+class _Ladder:
+    """An estimate of one slope from each four neighbouring steps, and the choice among them."""
+
+    def __init__(self, steps: Any, changes: Any, sides: Any, rounding: float, unit: float) -> None:
+        self.steps, self.rounding, self.unit = steps[:-3], rounding, unit
+        self.quotients = changes / steps[:, None] * np.array([1, -1])[sides]
+        self.sizes = sizes = abs(changes).max(axis=1)
+        self.reach = sizes[steps <= 4 * unit].max(initial=0)
+        self.jitter = sizes[steps <= 1e-9 * unit].max(initial=0)
+        # Steps that change nothing may be lost in the rounding of some larger number inside f.
+        self.flat = np.logical_and.accumulate(sizes == 0)
+        grain = (EPSILON32 if holds_float32(changes) else EPSILON) * max(1.0, self.reach)
+        hidden = self.flat * sizes.min(initial=grain, where=sizes > 0)
+        self.floor = (rounding + EPSILON * sizes + hidden + 5e-324)[:-3]
+
+        self.one_sided = sides.size == 1
+        if self.one_sided:
+            self.value, scatter = _extrapolate(self.quotients[:, 0], steps, _ONE_SIDED)
+            scatter += abs(np.gradient(self.value))
+        else:
+            self.value, scatter = _extrapolate(self.quotients.mean(axis=1), steps, _CENTRAL)
+            # Half the difference between the slopes to the right and left: zero unless at a kink.
+            self.gap, gap_scatter = _extrapolate(self.quotients @ [0.5, -0.5], steps, _GAP)
+            self.gap_error = self._error(gap_scatter + abs(np.gradient(self.gap)))
+            scatter += abs(self.gap)
+        # What the last step added is a small share of the noise in the first. Neighbours show it.
+        change = abs(np.diff(self.value))
+        scatter += np.minimum(np.r_[change, change[-1]], np.r_[change[0], change])
+        self.noise, self.error = scatter * self.steps, self._error(scatter)
+
+    def _error(self, scatter: Any) -> Any:
+        # A small scatter may be luck. Whatever noise the smaller steps met, this one met too.
+        noise = np.maximum.accumulate(scatter * self.steps)
+        return (_SAFETY * np.r_[noise[1:], noise[-1]] + self.floor) / self.steps
+
+    def slope(self) -> Slope:
+        """The best estimate among the smallest steps that show more than rounding."""
+        value, error, steps, flat = self.value, self.error, self.steps, self.flat
+        runs = _steady(value, error)
+        precise = [run for run in runs if error[run[0]] < 1e-3 * abs(value[run[0]])]
+        if not precise and 0 < self.reach <= min(100 * self.jitter, 1e-13 + 100 * self.rounding):
+            # A constant, such as the sum of a softmax, that only rounding moves.
+            return Slope(0.0, _SAFETY * self.reach / min(self.unit, steps[-1]), steps[-1], np.inf)
+        run, later = runs[0], [run for run in precise if run is not runs[0]]
+        if later and steps[run[0]] < self.unit * (1e-6 if flat[run[0]] else 1e-14):
+            run = later[0]
+        best, others = run[0], [other[0] for other in runs if other is not run]
+        return Slope(
+            float(value[best]),
+            float(error[best]),
+            float(steps[best]),
+            nearby=np.inf if flat[best] else float(abs(self.quotients[best:]).max()),
+            worst_error=max(error[run[:3][-1]], self._coarsest_noise() / steps[best]),
+            trouble=self._trouble(),
+            one_sided=self.one_sided,
+            rivals=tuple(
+                (value[i], error[i]) for i in others if flat[i] or error[i] < abs(value[i]) / 20
+            ),
+        )
+
+    def _coarsest_noise(self) -> float:
+        """The largest scatter that stays the same over five steps, and is dwarfed by f's change."""
+        if self.noise.size < 5:
+            return 0.0
+        windows = np.lib.stride_tricks.sliding_window_view(self.noise, 5)
+        high, count = windows.max(axis=1), len(windows)
+        steady = (high < 3 * windows[:, :2].max(axis=1)) & (self.steps[:count] < self.unit)
+        return float(high[steady & (high < 1e-3 * self.sizes[4 : 4 + count])].max(initial=0))
+
+    def _trouble(self) -> str:
+        if self.sizes[0] > max(self.sizes[4] / 4, 1e-4 * self.reach, 100 * self.rounding):
+            return "the function jumps"
+        if self.one_sided:
+            return ""
+        best = _steady(self.gap, self.gap_error)[0][0]
+        middle, gap = self.value[best], self.gap[best]
+        if not abs(gap) > max(3 * self.gap_error[best], 1e-6 * abs(middle)):
+            return ""
+        left, right = np.round([middle / gap - 1, middle / gap + 1], 6) * gap + 0
+        return f"there is a kink, with slope {left:.4g} to the left and {right:.4g} to the right"
+
+
+def _steady(value: Any, error: Any) -> list[list[int]]:
+    """The runs of steps whose estimates agree, from small steps up. Each has its best first."""
+    runs: list[list[int]] = [[]]
+    low, high = -np.inf, np.inf
+    for i in np.flatnonzero(np.isfinite(value + error)).tolist():
+        low, high = max(low, value[i] - error[i]), min(high, value[i] + error[i])
         if low > high:
-            # A run this short among the smallest steps is a coincidence of rounding.
-            bests[len(bests) - (i - start < 3 and len(bests) == 1) :] = [i]
-            start, low, high = i, v - e, v + e
-        elif not error[bests[-1]] < e:
-            bests[-1] = i
-    return bests
+            # So short a run among the smallest steps is a coincidence of rounding.
+            runs = [[]] if len(runs) == 1 and len(runs[0]) < 3 else [*runs, []]
+            low, high = value[i] - error[i], value[i] + error[i]
+        runs[-1].append(i)
+    return [sorted(run, key=error.__getitem__) or [0] for run in runs]

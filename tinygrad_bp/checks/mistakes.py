@@ -65,6 +65,11 @@ def _only(axes: tuple[int, ...], end: int) -> Edit:
 _DROP = _instead(lambda g: None)
 
 
+def scaling(edges: list[Edge], factor: float) -> Mistake:
+    """A stray factor on these edges."""
+    return Mistake("scale", "", dict.fromkeys(edges, _after(lambda pulled: factor * pulled)), {})
+
+
 class Catalogue:
     """Every mistake that could be made between the known gradients and some nodes."""
 

@@ -18,6 +18,7 @@ from tinygrad_bp.errors import InputError, ShapeError
 from tinygrad_bp.nn import Module
 
 Function = Callable[..., Any]
+_UPSTREAM = -0.5  # With a seed of 1, a rule that forgets its upstream gradient would pass.
 
 
 class Part(NamedTuple):
@@ -176,12 +177,12 @@ class Recorded(Subject):
         with self._recording(x, narrow) as (inputs, outputs):
             ends = np.cumsum([np.size(y) for y in outputs])[:-1]
             for row in weights:
-                order, seeds = _seeded(inputs, outputs, np.split(row, ends))
+                order, seeds = _seeded(inputs, outputs, np.split(_UPSTREAM * row, ends))
                 grads = sweep(order, seeds)
                 if any(has_nan(grads.get(v)) for v in inputs):
                     grads = sweep(order, seeds, live={y: Live(g != 0) for y, g in seeds.items()})
                 rows.append(np.concatenate([np.ravel(_gradient_of(v, grads)) for v in inputs]))
-        return np.array(rows, float)
+        return np.array(rows, float) / _UPSTREAM
 
 
 def _seeded(inputs: list[Value], outputs: list[Any], weights: Any) -> tuple[list[Any], Any]:
