@@ -1,5 +1,6 @@
 """NumPy's functions whose results have no gradient: tests, searches, rounding and `*_like`."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,10 +8,10 @@ import numpy as np
 
 from tinygrad_bp.engine import Node, apply, varies
 from tinygrad_bp.errors import RangeError, ShapeError
-from tinygrad_bp.functions.dispatch import array_of, concrete, implements, in_dtype
+from tinygrad_bp.functions.dispatch import array_of, concrete, implements, in_dtype, within
 from tinygrad_bp.functions.reductions import all_
 from tinygrad_bp.functions.selection import take
-from tinygrad_bp.functions.shapes import broadcast_to
+from tinygrad_bp.functions.shapes import as_shape, broadcast_to
 from tinygrad_bp.ops import lookups
 
 Function = Callable[..., Any]
@@ -84,6 +85,13 @@ def isin(
     element: Any, test_elements: Any, assume_unique: bool = False, invert: bool = False
 ) -> Any:
     return apply(lookups.isin, element, test_elements, invert=invert)
+
+
+@implements(np.unravel_index)
+def unravel_index(indices: Any, shape: Any) -> tuple[Any, ...]:
+    shape = as_shape(shape)
+    indices = within(indices, 0, math.prod(shape) - 1, "A flat index")
+    return tuple(indices // math.prod(shape[i + 1 :]) % n for i, n in enumerate(shape))
 
 
 @implements(np.searchsorted)

@@ -90,7 +90,7 @@ def in_common_dtype(*operands: Any, floats: bool = False) -> list[Any]:
     """The operands in the one type that a ufunc would compute in."""
     numbers = [as_operand(x, "A ufunc") for x in operands]
     dtype = np.result_type(*(getattr(x, "dtype", x) for x in numbers))
-    return [in_dtype(x, np.promote_types(dtype, np.float16) if floats else dtype) for x in numbers]
+    return [in_dtype(x, np.promote_types(dtype, np.float32) if floats else dtype) for x in numbers]
 
 
 def detached(x: Any) -> Any:

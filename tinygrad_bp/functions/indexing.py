@@ -4,13 +4,14 @@ Also `v.at[index]`, which stands in for assignment.
 """
 
 import operator
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 
 from tinygrad_bp.engine import FUNCTIONS, Node, Value, apply
-from tinygrad_bp.errors import InputError, RangeError
-from tinygrad_bp.functions.dispatch import array_of, composite, concrete, in_dtype
+from tinygrad_bp.errors import InputError, RangeError, UnsupportedError
+from tinygrad_bp.functions.dispatch import array_of, composite, concrete, in_dtype, name_of
 from tinygrad_bp.functions.shapes import broadcast_to, moveaxis, ravel, reshape
 from tinygrad_bp.ops import lookups, structure
 
@@ -141,9 +142,9 @@ class Elements:
         if (mask := self._mask_for(values)) is not None:
             return np.where(mask, values, array)
         if not _has_arrays(self._parts):
-            chosen = np.zeros(array.shape, bool)
+            spread, chosen = self._spread(values), np.zeros(array.shape, bool)
             chosen[self._parts] = True
-            return np.where(chosen, self._spread(values), array)
+            return np.where(chosen, spread, array)
         positions, values = self._flattened(values)
         if not values.size:
             return array.copy()
@@ -186,6 +187,26 @@ class Elements:
         """Where each value goes in the flattened array, and the values, as two vectors."""
         positions = getitem(np.arange(self._array.size).reshape(self._array.shape), self._parts)
         return ravel(positions), ravel(_fitted(values, positions.shape))
+
+
+def _refuse_to_write(name: str, rewrite: str, *_: Any, **__: Any) -> NoReturn:
+    raise UnsupportedError(
+        f"{name} writes into an existing array, which the graph would not see. Write {rewrite}."
+    )
+
+
+# NumPy's functions that work in place, and what to write instead.
+REWRITES = {
+    np.copyto: "np.broadcast_to(v, a.shape) in place of np.full_like(a, v) or np.copyto(a, v)",
+    np.fill_diagonal: "a = np.where(np.eye(len(a), dtype=bool), v, a)",
+    np.putmask: "a = np.where(mask, v, a)",
+    **dict.fromkeys(
+        [np.put, np.place, np.put_along_axis], "a = a.at[index].set(v), where a is a Value"
+    ),
+    (np.add, "at"): "a = a.at[index].add(v), where a is a Value",
+}
+for _key, _rewrite in REWRITES.items():
+    FUNCTIONS[_key] = partial(_refuse_to_write, name_of(_key), _rewrite)
 
 
 def storable(values: Any, array: Any) -> Any:

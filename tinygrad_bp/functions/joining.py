@@ -138,7 +138,7 @@ def tile(A: Any, reps: Any) -> Any:
     pairs = list(zip((1,) * (A.ndim - len(reps)) + reps, A.shape, strict=True))
     spaced = expand_dims(A, tuple(range(0, 2 * A.ndim, 2)))
     copies = broadcast_to(spaced, [n for pair in pairs for n in pair])
-    return reshape(copies, [count * length for count, length in pairs])
+    return reshape(copies, [count * length for count, length in pairs]).copy()
 
 
 @implements(np.repeat)
@@ -148,7 +148,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     if np.ndim(repeats):
         return take(a, np.repeat(np.arange(length), repeats), axis)
     copies = broadcast_to(expand_dims(a, axis + 1), with_length(a.shape, axis, length, repeats))
-    return reshape(copies, with_length(a.shape, axis, length * int(repeats)))
+    return reshape(copies, with_length(a.shape, axis, length * int(repeats))).copy()
 
 
 @implements(np.roll)
@@ -182,7 +182,7 @@ def meshgrid(
         for x, axis in zip(xi, axes, strict=True)
     ]
     grids = lines if sparse else broadcast_arrays(*lines)
-    return tuple(grid if isinstance(grid, Node) else grid.copy() for grid in grids)
+    return tuple(grid.copy() for grid in grids)
 
 
 @implements(np.linspace)

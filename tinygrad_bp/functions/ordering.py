@@ -10,6 +10,7 @@ from tinygrad_bp.errors import RangeError
 from tinygrad_bp.functions.dispatch import (
     array_of,
     concrete,
+    detached,
     float_array,
     implements,
     in_dtype,
@@ -144,8 +145,10 @@ def _quantile(skip_nan: bool, whole: int) -> Function:
             rank = np.floor(place)
             if isinstance(q, Value):  # At the top, q's slope is that of the last interval.
                 rank = np.minimum(rank, np.maximum(last - 1, 0))
-            low, high = (in_dtype(element(i), dtype) for i in (rank, np.minimum(rank + 1, last)))
+            low, high = (float_array(element(i)) for i in (rank, np.minimum(rank + 1, last)))
             part = in_dtype(place - rank, dtype)
+            if not isinstance(q, Value):  # A neighbour with no weight is discarded.
+                high = np.where(part == 0, detached(high), high)
             result = np.where(
                 part < 0.5, low + (high - low) * part, high - (high - low) * (1 - part)
             )

@@ -34,6 +34,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     setting = kwargs.pop(*_SETTINGS[mode])
     if kwargs:
         raise UnsupportedError(f"pad with mode={mode!r} takes no {', '.join(kwargs)}=.")
+    array = array.copy()
     for axis, widths in enumerate(_widths(pad_width, array.shape)):
         if not any(widths):
             continue

@@ -11,6 +11,7 @@ from tinygrad_bp.errors import ShapeError
 from tinygrad_bp.functions.dispatch import (
     array_of,
     composite,
+    detached,
     float_array,
     implements,
     in_dtype,
@@ -69,6 +70,19 @@ def fold(combine: Function, rows: Any) -> Any:
     return combine(rows[..., 0], rows[..., 1]) if rows.shape[-1] == 2 else rows[..., 0]
 
 
+@np.errstate(all="ignore")
+def multiplied(in_pairs: Function, factors: Any, products: Any, axis: int) -> Any:
+    """`products`, with the derivatives of multiplying in pairs, to which 0 is no special case.
+
+    A pair may overflow where the products don't. So where they are ordinary numbers, each factor
+    enters relative to its own size.
+    """
+    sizes = abs(products)
+    ordinary = all_((sizes >= np.finfo(sizes.dtype).tiny) & (sizes < np.inf), axis, keepdims=True)
+    relative = in_pairs(factors / np.where(ordinary, detached(factors), 1))
+    return with_numbers(relative * np.where(ordinary, products, 1), products)
+
+
 def count_of(a: Any, axis: Any, keepdims: bool, where: Any) -> Any:
     """How many elements enter each result: an integer, or an array of `a`'s type."""
     if where is True:
@@ -105,12 +119,10 @@ def prod(
     rows, shape = as_rows("prod", masked(in_dtype(a, dtype), where, 1), axis, keepdims)
     if initial is not None or not rows.shape[-1]:
         rows = with_initial(rows, 1 if initial is None else initial)
-    product = reduce(lookups.product, rows, -1, False)
+    product = reduce(lookups.product, rows, -1, True)
     if isinstance(rows, Value):
-        # Nothing is divided, so zeros are no special case, at any order.
-        with np.errstate(all="ignore"):
-            product = with_numbers(fold(np.multiply, rows), product)
-    return in_dtype(product if product.shape == shape else reshape(product, shape), dtype)
+        product = multiplied(lambda rows: fold(np.multiply, rows)[..., None], rows, product, -1)
+    return in_dtype(reshape(product, shape), dtype)
 
 
 @implements(np.mean)

@@ -162,6 +162,9 @@ def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     return apply(structure.slice_, reshape(a, (*batch, rows * columns)), key=key)
 
 
+implements(np.linalg.diagonal)(lambda x, *, offset=0: diagonal(x, offset, -2, -1))
+
+
 @implements(np.diagflat)
 def diagflat(v: Any, k: int = 0) -> Any:
     v, k = ravel(v), operator.index(k)

@@ -16,10 +16,9 @@ from tinygrad_bp.functions.dispatch import (
     in_dtype,
     many_axes,
     one_axis,
-    with_numbers,
 )
 from tinygrad_bp.functions.padding import pad
-from tinygrad_bp.functions.reductions import masked
+from tinygrad_bp.functions.reductions import masked, multiplied
 from tinygrad_bp.functions.shapes import (
     axis_or_flat,
     broadcast_to,
@@ -63,8 +62,7 @@ def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
     products = apply(lookups.running_product, a, axis=axis)
     if not isinstance(a, Value):
         return in_dtype(products, dtype)
-    with np.errstate(all="ignore"):
-        return with_numbers(scan(np.multiply, a, axis), products)
+    return multiplied(lambda a: scan(np.multiply, a, axis), a, products, axis)
 
 
 def _without_nan(function: Function, neutral: int) -> Function:

@@ -71,7 +71,7 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     return a if axes == sorted(axes) else transpose(a, axes)
 
 
-@implements(np.matrix_transpose)
+@implements(np.matrix_transpose, np.linalg.matrix_transpose)
 def matrix_transpose(x: Any) -> Any:
     return swapaxes(x, -1, -2)
 

@@ -118,4 +118,5 @@ def rel_entr(x: Any, y: Any) -> Any:
 @implements("kl_div")
 def kl_div(x: Any, y: Any) -> Any:
     x, y = in_common_dtype(x, y, floats=True)
-    return rel_entr(x, y) + (y - x)
+    entropy = rel_entr(x, y)
+    return np.where((entropy == np.inf) & ((x <= 0) | (y <= 0)), entropy, entropy + (y - x))

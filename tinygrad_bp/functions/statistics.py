@@ -40,14 +40,18 @@ def _variance(deviations: Any, freedom: Any, axis: Any, keepdims: bool) -> Any:
     return sum_(deviations * deviations, axis, keepdims=keepdims) / freedom
 
 
-def _standard_deviation(deviations: Any, freedom: Any, axis: Any, keepdims: bool) -> Any:
-    # Deviations whose squares would overflow or vanish are scaled first.
-    largest = max_(abs(detached(deviations)), axis, keepdims=True) if deviations.size else 1.0
-    limit = float(np.finfo(deviations.dtype).max) ** 0.25
+def _scale(x: Any, axis: Any) -> Any:
+    """A constant to divide by where squares would overflow or vanish, or None if none do."""
+    if not x.size:
+        return None
+    largest, limit = max_(abs(detached(x)), axis, keepdims=True), np.finfo(x.dtype).max ** 0.25
     extreme = ((largest > limit) & (largest < np.inf)) | ((largest < 1 / limit) & (largest > 0))
-    if not isinstance(extreme, Node) and not np.any(extreme):
+    return np.where(extreme, largest, 1) if isinstance(extreme, Node) or extreme.any() else None
+
+
+def _standard_deviation(deviations: Any, freedom: Any, axis: Any, keepdims: bool) -> Any:
+    if (scale := _scale(deviations, axis)) is None:
         return _root(_variance(deviations, freedom, axis, keepdims))
-    scale = np.where(extreme, largest, 1)
     root = _root(_variance(deviations / scale, freedom, axis, keepdims))
     return root * reshape(scale, root.shape)
 
@@ -167,7 +171,9 @@ def cov(
 
 @implements(np.corrcoef)
 def corrcoef(x: Any, y: Any = None, rowvar: bool = True, *, dtype: Any = None) -> Any:
-    covariance = cov(x, y, rowvar, dtype=dtype)
+    rows = _variables(x, y, rowvar, dtype)
+    scale = _scale(rows, 1)
+    covariance = cov(rows if scale is None else rows / scale, dtype=dtype)
     if not covariance.ndim:
         return covariance / covariance
     spread = np.sqrt(diagonal(covariance))

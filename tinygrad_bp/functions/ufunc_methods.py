@@ -86,27 +86,28 @@ def _running_extreme(ufunc: np.ufunc, a: Any, axis: int) -> Any:
         return scan(combine, stack([a, np.ones(a.shape, a.dtype)], -1), axis)[..., 0]
 
 
-def _register_inverse(ufunc: np.ufunc, reduce_rest: Function, accumulate_rest: Function) -> None:
+def _register_inverse(
+    ufunc: np.ufunc, invert: Function, total: Function, running: Function
+) -> None:
     """The first element, less or divided by all the others."""
+
+    def terms(a: Any, axis: int) -> Any:
+        return concatenate([slice_along(a, axis, 0, 1), invert(slice_along(a, axis, 1))], axis)
 
     def reduce(a: Any, axis: Any, *, keepdims: bool = False, initial: Any = None) -> Any:
         rows, shape = as_rows(ufunc.__name__, a, axis, keepdims)
-        rows = with_initial(rows, initial)
+        rows = with_initial(rows if ufunc is np.subtract else float_array(rows), initial)
         if not rows.shape[-1] or (a.ndim > 1 and (axis is None or np.size(axis) > 1)):
             raise ShapeError(f"{ufunc.__name__}.reduce needs one axis, with at least one element.")
-        return reshape(ufunc(rows[..., 0], reduce_rest(rows[..., 1:], -1, rows.dtype)), shape)
+        return reshape(total(terms(rows, rows.ndim - 1), -1), shape)
 
-    def accumulate(a: Any, axis: int) -> Any:
-        first, rest = slice_along(a, axis, 0, 1), slice_along(a, axis, 1)
-        return concatenate([first, ufunc(first, accumulate_rest(rest, axis, a.dtype))], axis)
-
-    _register(ufunc, reduce, accumulate)
+    _register(ufunc, reduce, lambda a, axis: running(terms(a, axis), axis))
 
 
 _register(np.add, reductions.sum_, cumsum)
 _register(np.multiply, reductions.prod, cumprod)
-_register_inverse(np.subtract, reductions.sum_, cumsum)
-_register_inverse(np.divide, reductions.prod, cumprod)
+_register_inverse(np.subtract, np.negative, reductions.sum_, cumsum)
+_register_inverse(np.divide, lambda x: 1 / x, reductions.prod, cumprod)
 _register(np.maximum, reductions.max_, partial(_running_extreme, np.maximum))
 _register(np.minimum, reductions.min_, partial(_running_extreme, np.minimum))
 _register(np.fmax, reductions.nanmax, partial(_running_extreme, np.fmax))

@@ -7,7 +7,7 @@ import numpy as np
 
 from tinygrad_bp.engine import FUNCTIONS, apply, binary, unary
 from tinygrad_bp.engine.intake import float_type
-from tinygrad_bp.errors import InputError
+from tinygrad_bp.errors import InputError, ShapeError
 from tinygrad_bp.functions.dispatch import array_of, concrete, implements, in_common_dtype, in_dtype
 from tinygrad_bp.ops import REGISTRY, constant, elementwise, identity, lookups
 
@@ -17,9 +17,12 @@ for _op in REGISTRY.values():
 FUNCTIONS[np.power] = binary(elementwise.power)
 
 
-@implements(np.copy, np.positive, np.conjugate, np.real)
+@implements(np.copy, np.positive, np.conjugate)
 def copy(a: Any, order: str = "K", subok: bool = False) -> Any:
     return apply(identity.copy, a)
+
+
+implements(np.real)(lambda val: val)
 
 
 @implements(np.astype)
@@ -38,9 +41,7 @@ def square(x: Any) -> Any:
 
 
 def _as_float(x: Any) -> Any:
-    """`x` in the type that NumPy's float-only ufuncs give: the narrowest that holds it."""
-    x = array_of(x)
-    return in_dtype(x, np.promote_types(x.dtype, np.float16))
+    return in_common_dtype(x, floats=True)[0]
 
 
 implements(np.fabs)(lambda x: abs(_as_float(x)))
@@ -88,6 +89,8 @@ def frexp(x: Any) -> Any:
 def where(condition: Any, x: Any = None, y: Any = None) -> Any:
     if x is None and y is None:
         return np.nonzero(concrete(condition, "where"))
+    if x is None or y is None:
+        raise ShapeError("where needs both x and y, or neither.")
     condition = array_of(condition, "where")
     return apply(elementwise.where, condition if condition.dtype == bool else condition != 0, x, y)
 
@@ -95,6 +98,8 @@ def where(condition: Any, x: Any = None, y: Any = None) -> Any:
 @implements(np.clip)
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    if low is None and high is None:
+        return copy(a)
     a = a if low is None else apply(elementwise.maximum, a, low)
     return a if high is None else apply(elementwise.minimum, a, high)
 

@@ -22,6 +22,9 @@ def _one_minus_square(m: Any, x: Any) -> Any:
 @np.errstate(all="ignore")
 def _direction(x: Any, y: Any) -> Any:
     length = np.hypot(x, y)
+    if np.isinf(length).any():
+        x, y = (np.where(np.isinf(length), side / 2, side).astype(length.dtype) for side in (x, y))
+        length = np.hypot(x, y)
     return np.where((length == 0) | (np.isinf(x) & np.isfinite(y)), np.sign(x), x / length)[()]
 
 
@@ -66,6 +69,9 @@ direction = define(
     _direction,
     lambda m, g, out, x, y: g * _over_length(m, m.direction(y, x) ** 2, x, y),
     lambda m, g, out, x, y: -g * _over_length(m, out * m.direction(y, x), x, y),
+    scalar=lambda x, y: (
+        x / h if 0 < (h := math.hypot(x, y)) < math.inf else float(_direction(x, y))
+    ),
 )
 arctan2 = elementwise(
     np.arctan2,
@@ -101,7 +107,7 @@ erfcinv = _special(numerics.erfcinv, lambda m, g, out, x: -g * (ROOT_PI / 2) * m
 ndtr = _special(
     numerics.ndtr,
     lambda m, g, out, x: g * m.exp(-x * x / 2) / math.sqrt(2 * math.pi),
-    lambda x: math.erfc(-x * math.sqrt(0.5)) / 2,
+    lambda x: math.erfc(-x * math.sqrt(0.5)) / 2 if x > -5 else float(numerics.ndtr(x)),
 )
 logit = _special(numerics.logit, lambda m, g, out, x: g / (x * (1 - x)))
 gamma = _special(numerics.gamma, lambda m, g, out, x: g * out * m.psi(x))
