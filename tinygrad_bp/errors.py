@@ -44,6 +44,10 @@ class CheckpointError(Error, ValueError):
     """A checkpoint or a saved state that is damaged, or that does not fit the model."""
 
 
+class NeedsMasks(BaseException):
+    """Tells `jit` or `jacobian` to start again, tracking discarded elements. Users never see it."""
+
+
 def user_line() -> str:
     """The innermost line of the user's own code that is running, as `file:line: source`."""
     frame: FrameType = sys._getframe(1)

@@ -275,3 +275,30 @@ def test_a_compiled_method():
     first.add.repeat(3, 1.0)
     second.add(2.0)
     assert (first.total.data, second.total.data) == (3, 12)
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_a_branch_that_is_first_discarded_in_the_middle_of_a_repeat(jit):
+    def run(wrap):
+        x, total = Value(5.5), Value(0.0)
+
+        def step():
+            x.zero_grad()
+            np.where(x > 0, np.sqrt(x), x).backward()
+            total.data += x.grad
+            x.data -= 1
+
+        wrap(step)(20)
+        return x.data, total.data
+
+    expected = run(lambda step: lambda count: [step() for _ in range(count)])
+    assert_allclose(run(lambda step: jit(step).repeat), expected, rtol=1e-12)
+
+
+def test_a_check_inside_vmap_covers_every_example(jit):
+    losses = bp.vmap(nn.binary_cross_entropy)
+    compiled = jit(losses)
+    compiled(np.zeros(3), np.ones(3))
+    for function in (losses, compiled):
+        with pytest.raises(RangeError, match="targets"):
+            function(np.zeros(3), np.array([0.0, 1.0, 2.0]))

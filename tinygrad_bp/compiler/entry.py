@@ -6,6 +6,7 @@ and a loop over guards would take several.
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from tinygrad_bp.compiler.executable import Executable
 from tinygrad_bp.compiler.guards import ABSENT, Code, identical
 from tinygrad_bp.engine import Traced, Value, current_mode, make_node, write
 from tinygrad_bp.engine.node import is_leaf, peek
+from tinygrad_bp.errors import NeedsMasks
 from tinygrad_bp.ops import identity
 
 # Smaller arguments and results are copied, which is quicker than finding their address.
@@ -167,7 +169,8 @@ class _Writer:
 
     def _run(self) -> None:
         code, executable = self.code, self.executable
-        run = f"if {code.name(executable.run)}(count): {code.name(partial(_fail, executable))}()"
+        fail = code.name(partial(_fail, executable))
+        run = f"if left := {code.name(executable.run)}(count): {fail}(left)"
         stores = []
         for value, slot in self.cells:
             port, owner = self.ports[value, slot], self._owner(value)
@@ -234,7 +237,8 @@ class _Writer:
         return self._owner(result)
 
 
-def _fail(executable: Executable) -> None:
+def _fail(executable: Executable, left: int) -> None:
     """Native code only says that a check failed. The NumPy source says why."""
-    executable.compute()
-    raise IndexError("An index or label is out of range.")
+    with suppress(NeedsMasks):
+        executable.compute()
+    raise NeedsMasks(left)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp.compiler.source import Source
-from tinygrad_bp.errors import TraceError
+from tinygrad_bp.errors import NeedsMasks, TraceError
 from tinygrad_bp.program import Instruction, Program
 
 
@@ -60,14 +60,21 @@ class Executable:
         return results
 
     def run(self, count: int) -> int:
-        """Run `count` times. A run that fails writes no state: it raises, or returns nonzero."""
+        """Run `count` times. If a check fails, return the number of runs left, that one included.
+
+        A run that fails writes no state, and `compute` then raises the reason.
+        """
         pairs = zip(self.program.ports, self.arrays, strict=True)
         targets = [(port, array) for port, array in pairs if port.written]
         state = {id(array) for _, array in targets} | {id(array.base) for _, array in targets}
-        for _ in range(count):
+        for left in range(count, 0, -1):
+            try:
+                computed = self.compute()
+            except NeedsMasks:
+                return left
             results = [
                 as_traced(np.array(x) if _memory_of(x) in state else x, port.like, port.name)
-                for x, (port, _) in zip(self.compute(), targets, strict=True)
+                for x, (port, _) in zip(computed, targets, strict=True)
             ]
             for result, (_, array) in zip(results, targets, strict=True):
                 array[...] = result

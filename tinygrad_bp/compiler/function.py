@@ -19,8 +19,8 @@ from tinygrad_bp.compiler.executable import Executable
 from tinygrad_bp.compiler.guards import Miss
 from tinygrad_bp.compiler.scalarize import scalarize
 from tinygrad_bp.compiler.simplify import simplify
-from tinygrad_bp.engine import current_mode
-from tinygrad_bp.errors import InputError, RangeError, TraceError
+from tinygrad_bp.engine import current_mode, switched
+from tinygrad_bp.errors import InputError, NeedsMasks, RangeError, TraceError
 
 MOST_TRACES = 32
 _RETRACES_BEFORE_WARNING = 10
@@ -32,8 +32,7 @@ class _Variant(NamedTuple):
     executable: Executable
 
 
-def _no_trace(args: Any, keywords: Any, count: int) -> Miss:
-    return Miss("first call")
+_NO_TRACE = Miss("there was no trace")
 
 
 class Compiled:
@@ -52,12 +51,16 @@ class Compiled:
         self.traces = 0
         self._asked_native = native
         self._variants: list[_Variant] = []  # Latest used first. Replaced, never changed.
-        self._entry: Callable[..., Any] = _no_trace
+        self._entry: Callable[..., Any] = lambda *call: _NO_TRACE
+        self._hasty = True  # Until a gradient is NaN, traces don't track discarded elements.
         self._causes: Counter[str] = Counter()
         self._tracing = threading.RLock()
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
-        result = self._entry(args, keywords, 1)
+        try:
+            result = self._entry(args, keywords, 1)
+        except NeedsMasks:
+            result = _NO_TRACE
         return self._dispatch(args, keywords, 1) if type(result) is Miss else result
 
     def repeat(self, count: int, /, *args: Any, **keywords: Any) -> Any:
@@ -87,6 +90,20 @@ class Compiled:
             for _ in range(count):
                 result = self.function(*args, **keywords)
             return result
+        hasty = self._hasty
+        try:
+            return self._run(args, keywords, count)
+        except NeedsMasks as signal:
+            if not hasty:
+                raise RangeError(
+                    "A label, index or other checked number is out of range."
+                ) from None
+            with self._tracing:
+                if self._hasty:
+                    self._hasty, self._variants, self._entry = False, [], lambda *call: _NO_TRACE
+            return self._dispatch(args, keywords, signal.args[0] if signal.args else count)
+
+    def _run(self, args: Any, keywords: Any, count: int) -> Any:
         while True:
             variants, misses = self._variants, []
             for variant in variants:
@@ -110,16 +127,18 @@ class Compiled:
             others = [other for other in self._variants if other is not variant]
             self._variants, self._entry = [variant, *others][:MOST_TRACES], variant.entry
 
+    def _trace(self, args: Any, keywords: Any) -> TracedCall:
+        with switched(hasty=[] if self._hasty else None):
+            return TracedCall(self.function, args, keywords)
+
     def _compile(self, args: Any, keywords: Any, causes: list[str]) -> _Variant:
         with _without_cycle_search():
-            call = TracedCall(self.function, args, keywords)
-            if (
-                call.captured.volatile
-                and call.fingerprint() != TracedCall(self.function, args, keywords).fingerprint()
-            ):
+            call = self._trace(args, keywords)
+            volatile = call.captured.volatile
+            if volatile and call.fingerprint() != self._trace(args, keywords).fingerprint():
                 raise TraceError(
                     f"jit cannot repeat {call.name}, which reads a clock or an unseeded generator, "
-                    f"{call.captured.volatile}\nDo that outside, and pass the numbers in."
+                    f"{volatile}\nDo that outside, and pass the numbers in."
                 )
             kind = Executable
             if self.native:
@@ -137,7 +156,7 @@ class Compiled:
                 f"jit has traced {call.name} {self.traces} times, mostly because {causes[0]}. Pass "
                 "what changes as an array or number argument of a fixed shape.",
                 RuntimeWarning,
-                stacklevel=4,
+                stacklevel=5,
             )
         return variant
 

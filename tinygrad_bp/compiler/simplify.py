@@ -75,6 +75,10 @@ class Simplifier:
         elif op is each.power and unchanged and new.dtype.kind == "f" and y.value is not None:
             if power := self._power(x, _number(y)):
                 return power
+        elif op is each.where and _number(x) is not None:
+            chosen = new.operands[1 if _number(x) else 2]
+            if (chosen.shape, chosen.dtype) == (new.shape, new.dtype):
+                return chosen
         elif op is each.negative and x.op is op:
             return x.operands[0]
         elif unchanged and (op in _RESTATING or (op is slice_ and _keeps_order(**new.params))):

@@ -12,6 +12,7 @@ from tinygrad_bp.engine.value import (
     as_operand,
     binary,
     recorded_sweep,
+    require_no_nan,
     unary,
     value_from,
 )
@@ -31,6 +32,7 @@ __all__ = [
     "read",
     "recorded_sweep",
     "refusal",
+    "require_no_nan",
     "switched",
     "trace_lines",
     "unary",

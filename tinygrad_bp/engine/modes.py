@@ -22,6 +22,11 @@ class Mode(NamedTuple):
     trace: Any = None
     # Under `vmap`, the serial numbers of the nodes that depend on a mapped argument.
     mapped: set[int] | None = None
+    # Under `vmap`, the checks that were made, which must be made on the whole batch.
+    checks: list[Any] | None = None
+    # If a list, recorded sweeps don't track discarded elements, and note themselves here. Whoever
+    # set it catches NeedsMasks, which a NaN in a gradient raises, and starts again without it.
+    hasty: list[None] | None = None
 
     @property
     def tracing(self) -> bool:

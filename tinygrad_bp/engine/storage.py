@@ -110,10 +110,7 @@ class Stored(ArrayLike):
         if type(content) in (Shared, Blank) and content.array is new and not varies(self):
             return None  # `p.data -= step` has already changed it.
         name = f"Value.{slot[1:]}"
-        if type(new) is Traced:
-            new = new.astype(self.dtype)
-        else:
-            new = as_data(new, name, self.dtype)
+        new = new.astype(self.dtype) if type(new) is Traced else as_data(new, name, self.dtype)
         if np.shape(new) != self.shape:
             if np.shape(new):
                 raise ShapeError(

@@ -167,8 +167,8 @@ def _note(node: Node, mode: Mode) -> None:
         isinstance(x, Node) and x._serial in mode.mapped for x in call_of(node)[0]
     ):
         mode.mapped.add(node._serial)
-    if node._op is checked and mode.trace:
-        mode.trace.checks.append(node)
+    if node._op is checked:
+        (mode.trace.checks if mode.checks is None else mode.checks).append(node)
     if mode.lines and not mode.sweeping:
         node._scope = Scope(None, node._serial - 1, None, user_line())
 
@@ -205,10 +205,25 @@ FUNCTIONS["detach"] = partial(apply, identity.detach)
 NODES = Namespace(lambda op: partial(apply, op))
 
 
-def recorded_sweep(order: list[Any], seeds: Gradients, live: Masks | None = None) -> Gradients:
-    """A sweep that is itself recorded, so that it can be differentiated again or compiled."""
+def recorded_sweep(
+    order: list[Any], seeds: Gradients, live: Masks | None, on_nodes: bool = True
+) -> Gradients:
+    """A sweep that is itself recorded, so that it can be differentiated again or compiled.
+
+    Unless `on_nodes`, the graph counts as constant, and only what depends on the seeds is recorded.
+    """
+    if live is None and (hasty := current_mode().hasty) is not None:
+        hasty.append(None)
     with switched(recording=True, sweeping=True):
-        return sweep(order, seeds, NODES, _node_arguments, live or {})
+        return sweep(order, seeds, NODES, _node_arguments if on_nodes else saved_arguments, live)
+
+
+def require_no_nan(grads: list[Any]) -> None:
+    """Raise NeedsMasks, now or when compiled code runs, if any of these gradients has a NaN."""
+    numbers = [apply(identity.detach, g) for g in grads if g is not None]
+    scalars = [x for x in numbers if not np.ndim(x)]
+    for x in [sum(scalars, 0.0), *(x for x in numbers if np.ndim(x))]:
+        apply(checked, x, low=-np.inf, high=np.inf, what=None)
 
 
 def _node_arguments(node: Node) -> tuple[Any, Any]:
@@ -291,12 +306,17 @@ class Value(Stored):
         if mode.mapped is not None:
             raise refusal("map backward()", "Use bp.vmap(bp.grad(f)) for per-example gradients.")
         order = ancestors(seeds, Value)
-        if mode.trace:
-            mode.trace.add_gradients(recorded_sweep(order, seeds))
-            return
         # A NaN either reaches a leaf, or is dropped at a `where`.
         where = elementwise.where
         ends = [node for node in order if (op := node._op) is None or op is where or not op.rules]
+        if mode.trace:
+            # For tensors, masks fuse into the loops and cost less than a search for NaN.
+            masked = mode.hasty is None or any(end.shape for end in ends)
+            grads = recorded_sweep(order, seeds, {} if masked else None)
+            if mode.hasty:
+                require_no_nan([grads[end] for end in ends])
+            mode.trace.add_gradients(grads)
+            return
         grads = gradients(order, seeds, ends)
         for end in ends:
             if (

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.errors import RangeError
+from tinygrad_bp.errors import NeedsMasks, RangeError
 from tinygrad_bp.ops.elementwise import cast, elementwise
 from tinygrad_bp.ops.op import define
 
@@ -42,16 +42,18 @@ argsort = define("argsort", "axis", np.argsort)
 any_ = define("any", "axis", np.logical_or.reduce)
 
 
-def _checked(x: Any, low: float, high: float, what: str) -> Any:
+def _checked(x: Any, low: float, high: float, what: str | None) -> Any:
     x = np.asarray(x)
     if x.size and not (x.min() >= low and x.max() <= high):
+        if what is None:
+            raise NeedsMasks
         position = np.argwhere(~((x >= low) & (x <= high)))[0]
         place = f" at position {', '.join(map(str, position))}" if x.ndim else ""
         raise RangeError(f"{what} must be from {low} to {high}, but got {x[*position]}{place}.")
     return x
 
 
-# Returns its operand, so that compiled code checks it before each use.
+# Returns its operand. A trace keeps every check, even one whose result is not used.
 checked = define("checked", "elementwise", _checked)
 
 

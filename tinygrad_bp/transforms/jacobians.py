@@ -1,24 +1,35 @@
-"""Whole Jacobians and Hessians, from one sweep that carries every row at once."""
+"""Whole Jacobians and Hessians, from sweeps that carry many rows at once."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from tinygrad_bp import tree
-from tinygrad_bp.engine import switched
-from tinygrad_bp.engine.sweep import has_nan
-from tinygrad_bp.functions.shapes import concatenate, reshape, transpose
+from tinygrad_bp.engine import current_mode, require_no_nan, switched
+from tinygrad_bp.errors import NeedsMasks
+from tinygrad_bp.functions.shapes import concatenate, reshape, stack, transpose
 from tinygrad_bp.transforms.derivatives import Argnums, Call, Function, Transformed, grad
 from tinygrad_bp.transforms.mapping import Mapping
 from tinygrad_bp.transforms.recording import Recording, zeros_like
 
+_FEW_ROWS = 6  # Up to this many, a sweep for each row is quicker than one for a batch.
 _BATCH_ELEMENTS = 2**22  # Rows go in batches, so that no intermediate result outgrows this.
 
 
 def _jacobian(function: Function, args: Any, argnums: Argnums, has_aux: bool) -> Any:
-    call = Call(function, args, argnums, has_aux)
+    mode = current_mode()
+    if not (mode.tracing or mode.transforming):
+        with suppress(NeedsMasks), switched(hasty=[]):
+            call = Call(function, args, argnums, has_aux)
+            if not call.nested:  # Else the result may be differentiated when nobody is checking.
+                return _assembled(call)
+    return _assembled(Call(function, args, argnums, has_aux))
+
+
+def _assembled(call: Call) -> Any:
     if _total_size(call.inputs) < _total_size(call.outputs):
         columns = _blocks(call.transposed())
         typed = [
@@ -43,26 +54,34 @@ def _total_size(nodes: list[Any]) -> int:
 
 def _blocks(recording: Recording) -> list[list[Any]]:
     """For each output and input, the matrix of derivatives with a row per output element."""
-    symbolic = recording.symbolic
-    matrices = _rows(recording, symbolic, masked=symbolic)
-    if not symbolic and any(map(has_nan, matrices)):
-        # One row's infinite derivative must not spoil the rows that don't depend on it.
-        matrices = _rows(recording, symbolic, masked=True)
+    matrices = _rows(recording)
+    if current_mode().hasty is not None:
+        require_no_nan(matrices)
     bounds = list(pairwise(accumulate((np.size(y) for y in recording.outputs), initial=0)))
     return [matrices] if len(bounds) == 1 else [[m[a:b] for m in matrices] for a, b in bounds]
 
 
-def _rows(recording: Recording, symbolic: bool, masked: bool) -> list[Any]:
+def _rows(recording: Recording) -> list[Any]:
     count = _total_size(recording.outputs)
     if not count:
         return [np.zeros((0, x.size), x.dtype) for x in recording.inputs]
-    widest = max(1, count, *(node.size for node in recording.order))
-    parts, mapping = [], None
+    symbolic = recording.symbolic
+
+    def row(*seeds: Any) -> list[Any]:
+        # Masked, so that one row's infinite derivative doesn't spoil the rows that don't use it.
+        return recording.sweep(seeds, symbolic, masked=True)
+
     with switched(sweeping=True), np.errstate(all="ignore"):
-        for seeds in _basis(recording.outputs, count, max(1, _BATCH_ELEMENTS // widest)):
-            mapping = mapping or Mapping(lambda *s: recording.sweep(s, symbolic, masked), seeds)
-            parts.append(mapping(seeds))
-    joined = parts[0] if len(parts) == 1 else map(concatenate, zip(*parts, strict=True))
+        if count <= _FEW_ROWS:
+            (basis,) = _basis(recording.outputs, count, count)
+            joined: Any = map(stack, zip(*map(row, *basis), strict=True))
+        else:
+            widest = max(count, *(node.size for node in recording.order))
+            parts, mapping = [], None
+            for seeds in _basis(recording.outputs, count, max(1, _BATCH_ELEMENTS // widest)):
+                mapping = mapping or Mapping(row, seeds)
+                parts.append(mapping(seeds))
+            joined = parts[0] if len(parts) == 1 else map(concatenate, zip(*parts, strict=True))
     return [
         reshape(rows, (count, x.size)) for rows, x in zip(joined, recording.inputs, strict=True)
     ]

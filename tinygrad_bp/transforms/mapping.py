@@ -35,13 +35,17 @@ class Mapping:
         self.inputs = [_example_of(batch) for batch in batches]
         mapped = set() if outer is None else outer
         mapped.update(example._serial for example in self.inputs)
-        with switched(mapped=mapped, transforming=True):
+        checks: list[Node] = []
+        with switched(mapped=mapped, checks=checks, transforming=True):
             self.outputs = [array_of(y, "The mapped result") for y in function(*self.inputs)]
         reached = dict.fromkeys(self.inputs)
-        roots = [y for y in self.outputs if isinstance(y, Node)]
+        roots = [y for y in self.outputs if isinstance(y, Node)] + checks
         for node in reversed(ancestors(roots, Node, start)):
             if any(isinstance(x, Node) and x in reached for x in call_of(node)[0]):
                 reached[node] = None
+        for check in checks:
+            if check not in reached:  # It is the same for every example, but not for every call.
+                apply(check._op, *call_of(check)[0], **call_of(check)[2])  # type: ignore[arg-type]
         self.steps: list[Any] = list(reached)[len(self.inputs) :]
 
     def __call__(self, batches: Sequence[Any]) -> list[Any]:
@@ -131,7 +135,7 @@ def _batch_first(x: Any, axis: Any) -> Any:
     return moveaxis(x, axis, 0)
 
 
-def _axis_of_each_leaf(axes: Any, argument: Any) -> list[int | None]:
+def _axis_of_each_leaf(axes: Any, argument: Any) -> list[Any]:
     if axes is None or isinstance(axes, int | np.integer):
         return [axes] * len(tree.flatten(argument)[0])
     if isinstance(axes, dict) and isinstance(argument, dict) and set(axes) == set(argument):

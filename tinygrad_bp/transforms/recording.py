@@ -7,20 +7,20 @@ import numpy as np
 
 from tinygrad_bp import tree
 from tinygrad_bp.engine import (
-    NODES,
     Node,
     Value,
     apply,
     as_operand,
     current_mode,
     recorded_sweep,
+    require_no_nan,
     switched,
     value_from,
 )
 from tinygrad_bp.engine.discard import Live
 from tinygrad_bp.engine.intake import holds_nodes, stored
 from tinygrad_bp.engine.node import ancestors, call_of, next_serial
-from tinygrad_bp.engine.sweep import gradients, saved_arguments, sweep
+from tinygrad_bp.engine.sweep import gradients
 from tinygrad_bp.errors import InputError, ShapeError
 from tinygrad_bp.ops import elementwise, identity
 
@@ -38,9 +38,10 @@ class Recording:
             self.inputs = [value_from(as_operand(x, "grad"), identity.copy) for x in inputs]
             self.outputs = [_as_result(output) for output in function(*self.inputs)]
         # The nodes that gradients pass through, and whether Values from outside took part.
-        self.order, self.nested = self._paths()
+        self._reached, self.nested = self._paths()
+        self.order = list(self._reached)[::-1]
 
-    def _paths(self) -> tuple[list[Any], bool]:
+    def _paths(self) -> tuple[dict[Any, None], bool]:
         roots = [output for output in self.outputs if isinstance(output, Value)]
         nested = any(root._serial < self.start for root in roots)
         reached = dict.fromkeys(self.inputs)
@@ -52,29 +53,33 @@ class Recording:
                         reached[node] = None
                     elif operand._serial < self.start:
                         nested = True
-        return list(reached)[::-1], nested and self.keeps_graph
+        return reached, nested and self.keeps_graph
 
     @property
     def symbolic(self) -> bool:
         """Whether the saved numbers won't do, because something outside is watching the sweep."""
         return self.nested or current_mode().tracing
 
-    def pull_back(self, seeds: Sequence[Any], masked: bool = False) -> list[Any]:
-        """The inputs' gradients, given the outputs'. If `masked`, a seed's zeros are discards."""
-        return self.sweep(seeds, self.symbolic, masked)
+    def pull_back(self, seeds: Sequence[Any]) -> list[Any]:
+        """The inputs' gradients, given the outputs'."""
+        grads = self.sweep(seeds, self.symbolic)
+        if current_mode().hasty:
+            require_no_nan(grads)
+        return grads
 
-    def sweep(self, seeds: Sequence[Any], symbolic: bool, masked: bool) -> list[Any]:
-        """As `pull_back`, on the graph's nodes if `symbolic`, and otherwise on its numbers."""
-        on_path, given = set(self.order), dict[Any, Any]()
+    def sweep(self, seeds: Sequence[Any], symbolic: bool, masked: bool = False) -> list[Any]:
+        """As `pull_back`, on the graph's nodes if `symbolic`, and otherwise on its numbers.
+
+        If `masked`, the seeds' zeros count as discarded elements.
+        """
+        given: dict[Any, Any] = {}
         for output, seed in zip(self.outputs, seeds, strict=True):
-            if seed is not None and isinstance(output, Value) and output in on_path:
+            if isinstance(output, Value) and output in self._reached:
                 given[output] = given[output] + seed if output in given else seed
         live: Any = {node: Live(seed != 0) for node, seed in given.items()} if masked else {}
-        if symbolic:
-            grads = recorded_sweep(self.order, given, live)
-        elif masked or any(isinstance(seed, Node) for seed in given.values()):
-            with switched(recording=True, sweeping=True):
-                grads = sweep(self.order, given, NODES, saved_arguments, live)
+        live = live if current_mode().hasty is None else None
+        if symbolic or live or any(isinstance(seed, Node) for seed in given.values()):
+            grads = recorded_sweep(self.order, given, live, on_nodes=symbolic)
         else:
             grads = gradients(self.order, given, self.inputs)
         return [zeros_like(x) if grads[x] is None else grads[x] for x in self.inputs]
@@ -84,7 +89,7 @@ class Recording:
         symbolic = self.symbolic
         with switched(recording=self.keeps_graph):
             seeds = [np.ones(np.shape(y), _float_type(y)) for y in self.outputs]
-            return Recording(lambda *seeds: self.sweep(seeds, symbolic, masked=False), seeds)
+            return Recording(lambda *seeds: self.sweep(seeds, symbolic), seeds)
 
     def export(self, x: Any, nested: bool | None = None) -> Any:
         """A result as the caller gets it: a Value only if it depends on the caller's Values."""

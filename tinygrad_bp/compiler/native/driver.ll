@@ -8,7 +8,7 @@
 @step = global ptr null, align 128
 @slots = global [8 x [16 x i64]] zeroinitializer, align 128
 
-; `plan` holds the table's start and end. Returns the status of the first kernel that fails.
+; `plan` holds the table's start and end. Returns how many rounds a failed check left undone.
 define i32 @run(ptr %plan, i32 %count) nounwind {
 entry:
   %first = load ptr, ptr %plan
@@ -47,7 +47,7 @@ round_done:
 success:
   ret i32 0
 failure:
-  ret i32 %status
+  ret i32 %left
 }
 
 define internal i32 @do_part(ptr %step, i64 %part, i64 %parts) nounwind {

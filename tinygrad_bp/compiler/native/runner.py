@@ -19,6 +19,7 @@ from tinygrad_bp.compiler.native.lower import layout, lower
 from tinygrad_bp.compiler.native.machine import compile_module, host
 from tinygrad_bp.compiler.native.place import place
 from tinygrad_bp.compiler.native.products import ProductWriter
+from tinygrad_bp.errors import NeedsMasks
 from tinygrad_bp.ops.reductions import matmul
 from tinygrad_bp.program import Instruction
 
@@ -138,15 +139,18 @@ class NativeExecutable(Executable):
 
     def run(self, count: int) -> int:
         whole = len(self._stages) == 1 and self._codes
-        for _ in range(1 if whole else count):
+        for left in range(count, count - 1 if whole else 0, -1):
             for stage in self._stages:
                 if isinstance(stage, list):
-                    self._call_numpy(stage)
+                    try:
+                        self._call_numpy(stage)
+                    except NeedsMasks:
+                        return left
                     continue
                 if self._shares:
                     driver().wake()
-                if status := stage(count if whole else 1):
-                    return status
+                if undone := stage(count if whole else 1):
+                    return undone if whole else left
         return 0
 
     @np.errstate(all="ignore")
