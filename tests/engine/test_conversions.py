@@ -1,6 +1,7 @@
 """No conversion loses a gradient silently, and bad input changes nothing."""
 
 import copy
+import inspect
 import math
 import operator
 import pickle
@@ -26,15 +27,29 @@ MASKED = np.ma.array([1.0, 2.0], mask=[False, True])
     [float, int, complex, math.exp, math.floor, np.float32, lambda v: np.asarray(v, float),
      lambda v: np.array([v, v], float), lambda v: operator.setitem(np.zeros(2), slice(None), v)],
 )  # fmt: skip
-@pytest.mark.parametrize("data", [2.0, [2.0, 3.0]])
-def test_conversions_raise_and_name_the_way_out(convert, data):
+def test_conversions_raise_and_name_the_way_out(convert):
     with pytest.raises(InputError, match=r"lose its gradient.*np\.exp\(v\).*v\.item\(\)"):
-        convert(Value(data))
+        convert(Value([2.0, 3.0]))
+
+
+@pytest.mark.parametrize("convert", [float, int, complex, math.exp, "%f".__mod__])
+def test_so_do_those_of_a_scalar(convert):
+    with pytest.raises(InputError, match=r"v\.item\(\)"):
+        convert(Value(2.0))
+
+
+def test_tools_that_inspect_objects_can_look_at_a_value():
+    assert Value(1.0) == pytest.approx(1.0) != Value(1.1)
+    assert dict(inspect.getmembers(Value(np.eye(2))))["shape"] == (2, 2)
 
 
 @pytest.mark.parametrize(
     "convert",
-    [lambda a, v: operator.setitem(a, 0, v), lambda a, v: scipy.linalg.expm(v * np.eye(2))],
+    [
+        lambda a, v: operator.setitem(a, 0, v),
+        lambda a, v: np.array([v], float),
+        lambda a, v: scipy.linalg.expm(v * np.eye(2)),
+    ],
 )
 def test_where_numpy_wraps_the_error_the_rewrite_still_shows(convert):
     array = np.zeros(2)
@@ -168,7 +183,7 @@ def subtract_under_no_grad(p, step):
         (lambda m: setattr(m, "grad", np.ones(3)), ShapeError, r"grad.*\(2, 3\).*\(3,\)"),
         (lambda m: subtract_under_no_grad(m, np.ones((5, 2, 3))), ShapeError, r"\(5, 2, 3\)"),
         (lambda m: np.fft.fft(m), UnsupportedError, r"fft.*bp\.primitive"),
-        (lambda m: np.spacing(m), UnsupportedError, "spacing"),
+        (lambda m: scipy.special.airy(m), UnsupportedError, "airy"),
         (lambda m: np.add.reduceat(m, [0]), UnsupportedError, r"add\.reduceat"),
         (lambda m: np.exp(m, where=m > 1), UnsupportedError, "exp.*where="),
         (lambda m: m.sum(colour=1), UnsupportedError, "sum.*colour="),

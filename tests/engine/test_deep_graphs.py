@@ -100,6 +100,19 @@ def test_a_scalar_node_takes_at_most_250_bytes(step):
     assert used / 5000 <= 250
 
 
+@pytest.mark.parametrize("is_leaf", [True, False])
+def test_holding_the_data_does_not_cost_a_copy_for_each_operation(is_leaf):
+    x = Value(np.ones(20_000))
+    x = x if is_leaf else x * 1
+    held = x.data
+    tracemalloc.start()
+    total = sum(x[i] for i in range(200))
+    used, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert total.data == 200
+    assert used < 5 * held.nbytes
+
+
 @duplicators
 @pytest.mark.parametrize("data", [1.0, [1.0]])
 def test_a_long_chain_is_duplicated_without_recursion(duplicate, data):

@@ -55,9 +55,10 @@ class Twin:
 
 
 class Programs(RuleBasedStateMachine):
-    @initialize(vector=vectors, number=numbers)
-    def start(self, vector, number):
-        self.twins = [Twin(Value(vector), vector), Twin(Value(number), number)]
+    @initialize(vector=vectors, number=numbers, hold=st.booleans())
+    def start(self, vector, number, hold):
+        self.twins = [Twin(Value(number), number), Twin(Value(vector), vector)]
+        self.hold_or_drop_a_view(0, hold)
         self.buffer = np.array([0.5, -1.0, 2.0])
         self.indices = np.array([2, 2, 0])
 
@@ -159,7 +160,9 @@ class Programs(RuleBasedStateMachine):
             assert_allclose(twin.value.grad, twin.grad, rtol=1e-9, atol=1e-9, strict=True)
 
     def teardown(self):
+        """Whatever the program was, disturb it once more and check every gradient."""
         if hasattr(self, "twins"):
+            self.write_through_held_views(0.125)
             for back in range(len(self.twins)):
                 self.backward(back, np.array([1.0, -2.0, 0.5]))
             self.compare()

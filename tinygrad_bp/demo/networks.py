@@ -52,3 +52,9 @@ def engine_steps(
             changes=[after - before for before, after in zip(old, weights, strict=True)],
             new_weights=weights,
         )
+
+
+def audit_deltas(weights: Layers, inputs: Array, targets: Array, deltas: Layers) -> Any:
+    """`bp.audit`'s report on deltas that were derived by hand. A delta is −∂E/∂z."""
+    loss, sums, _ = labelled_pass(sigmoid_network(weights), inputs, targets)
+    return bp.audit(loss, {z.label: d for z, d in zip(sums, deltas, strict=True)}, factor=-1)

@@ -173,11 +173,21 @@ class ArrayLike(Node):
     def __round__(self, digits: int = 0) -> Any:
         return stored(self.round(digits))
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> Any:
+    def __dir__(self) -> list[str]:
+        return [name for name in super().__dir__() if name != "_mask"]  # For debuggers' sake.
+
+    @property
+    def __array__(self) -> Operator:
+        if not self.shape:
+            # Code that unpacks arrays until it meets scalars, as pytest.approx does, must end.
+            raise AttributeError("__array__")
+        return self._as_objects
+
+    def _as_objects(self, dtype: Any = None, copy: Any = None) -> Any:
         """The elements as an array of objects, each of which stays in the graph."""
         if dtype is not None and np.dtype(dtype).kind != "O":
             self.__float__()
-        return np.fromiter(self.ravel() if self.shape else [self], object).reshape(self.shape)
+        return np.fromiter(self.ravel(), object).reshape(self.shape)
 
     def __bool__(self) -> bool:
         if varies(self):
