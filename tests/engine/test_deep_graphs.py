@@ -163,6 +163,18 @@ def test_a_duplicate_keeps_gradients_and_data_as_recorded(duplicate):
     assert_array_equal([x.data, y.data, x.grad, y.grad], [[7, 0], [9, 1], [4, 2], [4, 2]])
 
 
+@duplicators
+def test_changing_a_duplicates_inner_node_reaches_no_recorded_operation(duplicate):
+    y = Value([1.0]) * 1
+    y.data[0] = 3
+    loss = (y * y).sum()
+    new_y, new_loss = duplicate((y, loss))
+    new_y.data[0] = 100
+    loss.backward()
+    new_loss.backward()
+    assert (y.grad, new_y.grad) == (6, 6)
+
+
 @pytest.mark.parametrize("protocol", range(pickle.HIGHEST_PROTOCOL + 1))
 def test_every_pickle_protocol(protocol):
     x = Value([3.0])

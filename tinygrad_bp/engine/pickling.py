@@ -1,6 +1,6 @@
 """Flattens a graph into lists for pickle and deepcopy, which would else recurse through it."""
 
-from copy import deepcopy
+from copy import copy, deepcopy
 from operator import attrgetter, getitem
 from typing import Any
 from weakref import WeakValueDictionary
@@ -73,7 +73,8 @@ class _Batch:
 def _rebuild(kind: type[Node], outside: list[Node], entries: Any) -> list[Any]:
     nodes = list(outside)
     for data, op, grad, label, assigned, links, saved, params in entries:
-        node = make_node(kind, data if assigned is None else Shared(assigned, data), op)
+        # The user may write to `assigned`, and a later node may have saved that same array.
+        node = make_node(kind, data if assigned is None else Shared(copy(assigned), data), op)
         node._grad, node._label = grad, label
         operands = tuple(x if at is None else nodes[at] for at, x in zip(links, saved, strict=True))
         if params is None:
