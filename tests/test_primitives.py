@@ -38,8 +38,8 @@ REPEATED, EVERY_OTHER = np.array([2, 0, 2]), slice(None, None, -2)
 EXAMPLES = {
     "where": [
         example(np.array([[True], [False]]), (2, 3), (3,)),
-        example(True, (), ()),
-        example(False, (), ()),
+        example(np.True_, (), ()),
+        example(np.False_, (), ()),
     ],
     "cast": [example((2, 3), dtype=np.dtype(float))],
     "reshape": [example((2, 3), shape=(3, 1, 2)), example((), shape=(1,))],

@@ -46,8 +46,9 @@ def audit(loss: Value, claims: Mapping[Any, Any], *, factor: float = 1.0) -> Aud
         raise RangeError(f"factor must be a finite number other than 0, but got {factor!r}.")
     graph = Graph(loss)
     names, entries = _Names(graph), dict[Value, Entry]()
-    for key, claim in claims.items():
+    for count, (key, claim) in enumerate(claims.items()):
         node = names.find(key)
+        names.paths.setdefault(node, f"key {count}")
         name = names(node) if isinstance(key, Value) else str(key)
         if node in entries:
             raise InputError(f"There are two claims for {name}.")

@@ -150,7 +150,7 @@ class Search:
         return Explanation(mistakes, float(factor), float(rate), confirmed, float(spread))
 
     def _solve(self, columns: list[Any], residual: Any) -> tuple[Any, Any] | None:
-        """Least squares in units of the tolerance: the coefficients, and how far each could move."""
+        """Least squares in units of the tolerance: the coefficients, and their leeway."""
         weights = self.tolerance.min() / self.tolerance
         matrix = np.column_stack(columns) * weights[:, None]
         lengths = abs(matrix).max(axis=0)
@@ -165,11 +165,11 @@ class Search:
         if not telling.any():
             return not fitted and bool(np.all(result == self.claim))
         claim, miss = abs(self.claim[telling]), abs(self.claim - result)[telling]
-        digits = np.log10(claim / np.maximum(miss, 1e-16 * claim))
+        # A fit shrinks the misses, so then only the digits that were given count.
+        least = self.tolerance[telling] / 4 if fitted else 1e-16 * claim
+        digits = np.log10(claim / np.maximum(miss, least))
         # Equal numbers are one piece of evidence, except for a scale that could have been guessed.
         if not usual:
             digits = digits[np.unique(claim.astype(np.float32), return_index=True)[1]]
-        return (
-            digits.size > fitted
-            and np.sort(digits)[: digits.size - fitted].sum() >= np.log10(tried) + 1
-        )
+        spare = np.sort(digits)[: max(0, digits.size - fitted)]
+        return bool(spare.sum() >= np.log10(tried) + max(1, fitted))

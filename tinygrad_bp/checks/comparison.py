@@ -59,13 +59,16 @@ class Comparison:
         else:
             self.weights = np.eye(self.y.size)
         self.bounds = np.cumsum([0, *(part.data.size for part in subject.parts)])
-        self.beside = self._nudged(2.0**-17)
+        beside = self.evaluate(self._nudged(2.0**-17) + 1e-5 * np.pi * (self.x == 0))
         self.coarse = self.narrow or any(y.dtype.char in "ef" for y in results)
-        self.coarse |= holds_float32(np.r_[self.y, self.evaluate(self.beside)])
-        sizes = np.where(self.finite, abs(self.y), 0)
+        self.coarse |= holds_float32(np.r_[self.y, beside])
+        # The rows at this point, and their rounding. A sum has that of its terms.
+        self.start = np.where(self.finite, self.y, 0)
+        sizes = abs(self.start)
         if self.mixed:
-            sizes = np.full(_MIXED_ROWS, 2 * np.hypot.reduce(sizes))
+            self.start, sizes = self.weights @ self.start, 2 * _norms(self.weights * self.start)
         self.rounding = 2 * sizes * (EPSILON32 if self.coarse else EPSILON)
+        self.live_rows = np.ones(_MIXED_ROWS, bool) if self.mixed else self.finite
         self.directions = 0
 
     def _random(self, shape: Any) -> Any:
@@ -147,7 +150,7 @@ class Comparison:
             x[i] += t
             return self._change(x)
 
-        return Line(change, self.rounding, abs(self.x[i]))
+        return Line(change, self.start, self.rounding, abs(self.x[i]))
 
     def _check_elements(self, elements: Any) -> Iterator[Finding]:
         lines = [self._element_line(i) for i in elements]
@@ -158,7 +161,7 @@ class Comparison:
         close = abs(claimed - value) <= 3 * (error + self.accuracy * abs(value))
         sharp = doubt < (1e-4 if self.coarse else 1e-5) * abs(value)
         pending = ~(close & (sharp | (abs(claimed) + doubt < negligible)))
-        pending &= self.mixed or self.finite
+        pending &= self.live_rows
         # The worst first, since a few failures are enough for a report.
         order = np.argsort(-np.where(pending & ~close, np.nan_to_num(doubt), 0).max(axis=1))
         failures = 0
@@ -166,8 +169,8 @@ class Comparison:
             still = pending[k] & (claimed[k] == 0) & (value[k] == 0)
             if still.any():
                 pending[k] &= ~level(lines[k], still)
-            i, rows = elements[k], np.flatnonzero(pending[k])
-            for row, slope in zip(rows, survey(lines[k], rows) if rows.size else [], strict=True):
+            i, rows = elements[k], np.flatnonzero(pending[k]).tolist()
+            for row, slope in zip(rows, survey(lines[k], rows) if rows else [], strict=True):
                 claim = claimed[k, row]
                 verdict, why = self._judge(claim, slope, abs(slope.value), 0, negligible[k, 0])
                 if verdict != "pass":
@@ -214,11 +217,11 @@ class Comparison:
         # x + t·v is rounded in every element, which one element's step can avoid.
         moved = np.nan_to_num(self.claimed[:, elements] * self.x[elements], posinf=0, neginf=0)
         rounding = self.rounding + EPSILON * _norms(moved)
-        return Line(lambda t: self._change(self.x + t * full), rounding, 1.0)
+        return Line(lambda t: self._change(self.x + t * full), self.start, rounding, 1.0)
 
     def _check_directions(self, elements: Any) -> Iterator[Finding]:
         claimed, sizes = self.claimed[:, elements], abs(self.x[elements])
-        unusable = elements[~np.isfinite(claimed[self.mixed | self.finite[: len(claimed)]]).all(0)]
+        unusable = elements[~np.isfinite(claimed[self.live_rows]).all(0)]
         if unusable.size:
             yield from self._check_elements(unusable[:3])
             elements = np.setdiff1d(elements, unusable)
@@ -239,7 +242,7 @@ class Comparison:
             self.claimed[:, elements] * direction,
         )
         claims, sizes = terms.sum(axis=1), _norms(terms)
-        rows = np.flatnonzero(self.mixed | self.finite[: len(claims)])
+        rows = np.flatnonzero(self.live_rows).tolist()
         for step in _STEPS:
             value, error = (a[0] for a in glance([line], step))
             if np.all(error[rows] < 1e-6 * sizes[rows]):

@@ -13,6 +13,7 @@ import numpy as np
 from tinygrad_bp.checks.causes import Explanation, Mistakes, Search
 from tinygrad_bp.checks.claims import Claims
 from tinygrad_bp.checks.mistakes import Catalogue, scaling
+from tinygrad_bp.checks.replay import Edge
 from tinygrad_bp.engine import Value
 
 # Work is counted in small steps replayed: for one stage of a search, and for all the searches
@@ -169,14 +170,15 @@ class Diagnosis:
                 self.entries[other].detail = f"the same as for {entry.name}"
 
     def _placements(self, node: Value, explanation: Explanation) -> Iterator[Explanation]:
-        """The explanation confined to the steps behind this node, with its scale at each in turn."""
+        """The explanation within the steps behind this node, with its scale at each in turn."""
         own, whole = set(self.graph.between([node], self.claims.known)), explanation.whole
         nearby = [
             replace(m, edits={edge: edit for edge, edit in m.edits.items() if edge[0] in own})
             for m in whole.mistakes
         ]
         yield whole._replace(mistakes=tuple(nearby), scale=1.0)
-        places = defaultdict(list)  # In a scalar graph, each has a step for every example and unit.
+        # In a scalar graph, each place has a step for every example and unit.
+        places: dict[tuple[int, str], list[Edge]] = defaultdict(list)
         for step in self._own_steps(node) if whole.scale != 1 else ():
             edges = [(step, position) for position in self.graph.steps[step].operands]
             places[self.graph.layers[step], self.graph.steps[step].op.name] += edges

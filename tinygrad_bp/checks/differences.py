@@ -22,6 +22,7 @@ class Line:
     """A function along one direction through a point."""
 
     change: Callable[[float], Any]  # f(x + t) − f(x) for each output; NaN outside the domain.
+    start: Any  # Each output at x.
     rounding: Any  # Of each output at x.
     position: float  # The size of x in units of t.
 
@@ -118,7 +119,7 @@ def survey(line: Line, outputs: Any) -> list[Slope]:
 
     def slopes() -> list[Slope]:
         return [
-            _slope(steps, changes[..., i], line.rounding[output], unit)
+            _slope(steps, changes[..., i], line.start[output], line.rounding[output], unit)
             for i, output in enumerate(outputs)
         ]
 
@@ -136,19 +137,22 @@ def survey(line: Line, outputs: Any) -> list[Slope]:
     return found
 
 
-def _slope(steps: Any, changes: Any, rounding: float, unit: float) -> Slope:
+def _slope(steps: Any, changes: Any, start: float, rounding: float, unit: float) -> Slope:
     inside = np.logical_and.accumulate(np.isfinite(changes)).sum(axis=0)
     sides = np.flatnonzero(inside >= 5)
     if not sides.size:
         return Slope(np.nan, np.inf, trouble="the function is not finite on either side")
     count = inside[sides].min()
-    return _Ladder(steps[:count], changes[:count, sides], sides, rounding, unit).slope()
+    epsilon = EPSILON32 if holds_float32(start + changes) else EPSILON
+    return _Ladder(steps[:count], changes[:count, sides], sides, rounding, unit, epsilon).slope()
 
 
 class _Ladder:
     """An estimate of one slope from each four neighbouring steps, and the choice among them."""
 
-    def __init__(self, steps: Any, changes: Any, sides: Any, rounding: float, unit: float) -> None:
+    def __init__(
+        self, steps: Any, changes: Any, sides: Any, rounding: float, unit: float, epsilon: float
+    ) -> None:
         self.steps, self.rounding, self.unit = steps[:-3], rounding, unit
         self.quotients = changes / steps[:, None] * np.array([1, -1])[sides]
         self.sizes = sizes = abs(changes).max(axis=1)
@@ -156,7 +160,7 @@ class _Ladder:
         self.jitter = sizes[steps <= 1e-9 * unit].max(initial=0)
         # Steps that change nothing may be lost in the rounding of some larger number inside f.
         self.flat = np.logical_and.accumulate(sizes == 0)
-        grain = (EPSILON32 if holds_float32(changes) else EPSILON) * max(1.0, self.reach)
+        grain = epsilon * max(1.0, self.reach)
         hidden = self.flat * sizes.min(initial=grain, where=sizes > 0)
         self.floor = (rounding + EPSILON * sizes + hidden + 5e-324)[:-3]
 

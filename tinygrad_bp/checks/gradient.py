@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from tinygrad_bp.checks.claimed import Claimed
 from tinygrad_bp.checks.comparison import Comparison, Finding
 from tinygrad_bp.checks.differences import EPSILON32
-from tinygrad_bp.checks.subject import Claimed, Recorded, Subject
+from tinygrad_bp.checks.subject import Recorded, Subject
 from tinygrad_bp.engine import current_mode, refusal
 from tinygrad_bp.errors import InputError, RangeError, ShapeError
 
@@ -64,10 +65,7 @@ def check_gradient(
     >>> check_gradient(lambda x: abs(x), 0.0)
     inconclusive: at x there is a kink, with slope -1 to the left and 1 to the right. ...
     """
-    if not callable(function):
-        raise InputError(f"check_gradient needs a function, but got {type(function).__name__}.")
-    if type(order) is not int or order < 1:
-        raise RangeError(f"order must be a whole number from 1 up, but got {order!r}.")
+    check_request(function, order)
     if order > 1 and gradient is not None:
         raise InputError("To check a claimed Hessian, use check_gradient(df, x, gradient=hessian).")
     if current_mode().tracing:
@@ -76,9 +74,7 @@ def check_gradient(
     # Probing may leave the function's domain, and the warnings would only mislead.
     with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         if gradient is not None:
-            claimed = Claimed(function, args, argnums, gradient)
-            claimed.settle()
-            return _check(claimed, rng)
+            return _check(Claimed(function, args, argnums, gradient), rng)
         subject = Recorded(function, args, argnums)
         reports = [_check(subject, rng)]
         while len(reports) < order and reports[-1].verdict != "fail":
@@ -87,6 +83,14 @@ def check_gradient(
     if reports[-1].verdict == "fail":
         return reports[-1]
     return next((report for report in reports if not report), reports[-1])
+
+
+def check_request(function: Any, order: Any) -> None:
+    """Refuse what is not a function, or not an order of derivative."""
+    if not callable(function):
+        raise InputError(f"Expected a function to check, but got {type(function).__name__}.")
+    if type(order) is not int or order < 1:
+        raise RangeError(f"order must be a whole number from 1 up, but got {order!r}.")
 
 
 def _check(subject: Subject, rng: np.random.Generator) -> GradientReport:

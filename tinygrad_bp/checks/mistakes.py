@@ -131,15 +131,15 @@ class Catalogue:
         if len(edges) < 2:
             return
         used = f"{self.name(node)} is used {len(edges)} times, and"
-        for edge in edges:
-            through = f"the path through {self._operation(edge[0])}"
-            yield Mistake("missing-path", f"{used} {through} is left out", {edge: _DROP}, {}), ()
-            flip = {edge: _after(np.negative)}
-            yield Mistake("sign", f"{used} {through} has the wrong sign", flip, {}), ()
+        paths = {edge: f"{used} the path through {self._operation(edge[0])}" for edge in edges}
+        for edge, path in paths.items():
+            yield Mistake("missing-path", f"{path} is left out", {edge: _DROP}, {}), ()
         # What `=` in place of `+=` does, in a loop that runs either way.
         for which, rest in (("last", edges[1:]), ("first", edges[:-1])):
             detail = f"{used} only its {which} use is counted"
             yield Mistake("missing-path", detail, dict.fromkeys(rest, _DROP), {}), (which,)
+        for edge, path in paths.items():
+            yield Mistake("sign", f"{path} has the wrong sign", {edge: _after(np.negative)}, {}), ()
 
     def _on_edge(self, node: Value, step: Step, position: int) -> Iterator[Site]:
         edge, operand, what = (node, position), step.operands[position], self._operation(node)
@@ -196,7 +196,7 @@ class Catalogue:
 
     def _activations(self, last: Value, known: Any) -> Iterator[Site]:
         """The mistakes in each function of one node that ends here, however many ops it has."""
-        members, sources = [], {last}
+        members, sources = list[Value](), {last}
         while len(members) < _LONGEST_ACTIVATION:
             node = max(sources, key=lambda source: source._serial)
             step = self.graph.steps.get(node)

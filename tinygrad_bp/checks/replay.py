@@ -92,7 +92,7 @@ class Graph:
         return -uses[-1][0]._serial if uses else -np.inf, -node._serial
 
     def between(self, nodes: Iterable[Value], known: Collection[Value]) -> list[Value]:
-        """The steps that lead back to these nodes from the nearest known gradients, latest first."""
+        """The steps back to these nodes from the nearest known gradients, latest first."""
         found, pending = set(), list(nodes)
         while pending:
             for user, _ in self.uses.get(pending.pop(), ()):

@@ -14,7 +14,7 @@ from tinygrad_bp.engine.discard import Live
 from tinygrad_bp.engine.intake import as_array, float_type, stored
 from tinygrad_bp.engine.node import ancestors, is_leaf
 from tinygrad_bp.engine.sweep import has_nan, sweep
-from tinygrad_bp.errors import InputError, ShapeError
+from tinygrad_bp.errors import InputError
 from tinygrad_bp.nn import Module
 
 Function = Callable[..., Any]
@@ -37,13 +37,13 @@ def plain(x: Any, what: str) -> Any:
     return np.asarray(read(x) if isinstance(x, Value) else x)
 
 
-def _names(structure: tree.Structure, name: str) -> Iterator[str]:
+def leaf_names(structure: tree.Structure, name: str) -> Iterator[str]:
     if structure is None:
         yield name
         return
     _, keys, children = structure
     for key, child in zip(keys or range(len(children)), children, strict=True):
-        yield from _names(child, f"{name}[{key!r}]")
+        yield from leaf_names(child, f"{name}[{key!r}]")
 
 
 def _argument_names(function: Function, count: int) -> list[str]:
@@ -84,14 +84,18 @@ class Subject:
             raise InputError(
                 "check_gradient needs numbers to check at, as in check_gradient(f, x)."
             )
-        self.narrow = any(part.data.dtype == np.float32 for part in self.parts)
+
+    @property
+    def narrow(self) -> bool:
+        """Whether some of the numbers are float32."""
+        return any(part.data.dtype == np.float32 for part in self.parts)
 
     def _find_parts(self, kinds: str) -> Iterator[Part]:
         names = _argument_names(self.function, len(self.argument_structures))
         places = [
             (i, name)
             for i, structure in enumerate(self.argument_structures)
-            for name in _names(structure, names[i])
+            for name in leaf_names(structure, names[i])
         ]
         seen = set()
         for slot, ((argument, name), leaf) in enumerate(zip(places, self.leaves, strict=True)):
@@ -161,7 +165,7 @@ class Recorded(Subject):
                 results = tree.flatten(self._call(self.function, inputs))[0]
                 outputs = [as_operand(y, "The function's result") for y in results]
                 for weights in self.cotangents:
-                    grads = recorded_sweep(*_seeded(inputs, outputs, weights))
+                    grads = recorded_sweep(*_seeded(inputs, outputs, weights), live={})
                     outputs = [_gradient_of(v, grads) for v in inputs]
             yield inputs, outputs
         finally:
@@ -195,84 +199,3 @@ def _seeded(inputs: list[Value], outputs: list[Any], weights: Any) -> tuple[list
 
 def _gradient_of(node: Value, grads: Any) -> Any:
     return np.zeros(node.shape, node.dtype) if grads.get(node) is None else grads[node]
-
-
-class Claimed(Subject):
-    """A function of plain arrays, with a derivative that the user supplies."""
-
-    def __init__(self, function: Function, args: Sequence[Any], argnums: Any, gradient: Any):
-        super().__init__(function, args, argnums)
-        if any(isinstance(leaf, Module) for leaf in self.leaves):
-            raise InputError("With gradient=, pass plain arrays. For a model, use bp.audit.")
-        self.gradient, self.unchecked = gradient, list[Part]()
-
-    def settle(self) -> None:
-        """See from one call which arguments the gradient covers, and in what form."""
-        given = self._given(self.point(), narrow=True)
-        for part, block in zip(self.parts, given, strict=True):
-            if block is None:
-                self.leaves[part.slot] = part.data[()]
-        pairs = [pair for pair in zip(self.parts, given, strict=True) if pair[1] is not None]
-        if not pairs:
-            raise InputError("gradient= gave nothing but None.")
-        self.parts = [part for part, _ in pairs]
-        several = sum(y.size for y in self.outputs(self.point(), narrow=True)) > 1
-        self.summed = several and all(np.shape(g) == part.data.shape for part, g in pairs)
-
-    def outputs(self, x: Any, narrow: bool = False) -> list[Any]:
-        results = tree.flatten(self._call(self.function, self._split(x, narrow)))[0]
-        arrays = [plain(y, "The function's result") for y in results]
-        return [np.asarray(sum(y.sum() for y in arrays))] if self.summed else arrays
-
-    def _given(self, x: Any, narrow: bool) -> list[Any]:
-        """What the gradient says for each part."""
-        given = self.gradient
-        if callable(given):
-            given = self._call(given, self._split(x, narrow))
-        structures = self.argument_structures
-        with_floats = sorted({part.argument for part in self._find_parts("f")})
-        options = [self.chosen, with_floats] if len(self.chosen) > 1 else []
-        for arguments in options:
-            if len(arguments) > 1 and self._one_each(given, arguments):
-                by_argument = dict(zip(arguments, given, strict=True))
-                break
-        else:  # As SciPy's jac(x, *args): the gradient of the first argument alone.
-            first = self.parts[0].argument
-            wrapped = type(given) is tuple and len(given) == 1 and structures[first] is None
-            by_argument = {first: given[0] if wrapped else given}
-        leaves: list[Any] = []
-        for i, structure in enumerate(structures):
-            if by_argument.get(i) is None:
-                leaves += [None for _ in _names(structure, "")]
-                continue
-            try:
-                nest = by_argument[i]
-                listed = structure is not None and isinstance(nest, np.ndarray)
-                leaves += tree.leaves_like(structure, list(nest) if listed else nest)
-            except ValueError as error:
-                raise InputError(
-                    f"The gradient is not arranged like argument {i}: {error}"
-                ) from None
-        return [leaves[part.slot] for part in self.parts]
-
-    def _one_each(self, given: Any, arguments: list[int]) -> bool:
-        if isinstance(given, np.ndarray):
-            scalars = all(not part.data.ndim for part in self.parts)
-            return scalars and given.shape == (len(arguments),)
-        return isinstance(given, tuple | list) and len(given) == len(arguments)
-
-    def derivative(self, x: Any, weights: Any, narrow: bool = False) -> Any:
-        blocks, count = [], weights.shape[1]
-        for part, given in zip(self.parts, self._given(x, narrow), strict=True):
-            block, shape = plain(given, f"The gradient of {part.name}"), part.data.shape
-            fits = block.shape[block.ndim - len(shape) :] == shape or part.data.size == 1
-            if block.size != count * part.data.size or not fits:
-                raise ShapeError(
-                    f"The gradient of {part.name} has shape {block.shape}, but {part.name} has "
-                    f"shape {shape}" + f" and the function has {count} results" * (count > 1) + "."
-                )
-            blocks.append(block.reshape(count, part.data.size))
-        jacobian = np.concatenate(blocks, axis=1, dtype=float)
-        if len(weights) == count:  # Each row takes one result. A product would spread NaN about.
-            return jacobian
-        return weights @ jacobian

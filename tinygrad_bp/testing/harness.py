@@ -10,6 +10,7 @@ import numpy as np
 
 from tinygrad_bp import tree
 from tinygrad_bp.checks import GradientReport, check_gradient
+from tinygrad_bp.checks.gradient import check_request
 from tinygrad_bp.checks.subject import plain
 from tinygrad_bp.engine import Value
 from tinygrad_bp.errors import InputError
@@ -39,15 +40,16 @@ def check_op(
     >>> check_op(np.log, domain=(0, None), order=2, settings=hypothesis.settings(max_examples=5))
     """
     __tracebackhide__ = True
+    check_request(function, order)
     if signature is None:
-        count = len(domain) if _one_each(domain) else _count_inputs(function)
+        count = _count_inputs(function, len(domain) if _one_each(domain) else 0)
         shapes = broadcastable_shapes(count)
     else:
         shapes = broadcastable_shapes(signature=signature, max_dims=batch_dims)
         count = signature.partition("->")[0].count("(")
     domains = list(domain) if _one_each(domain) else [domain] * count
     if len(domains) != count:
-        raise InputError(f"The signature has {count} inputs, but domain has {len(domains)}.")
+        raise InputError(f"{_name(function)} has {count} inputs, but domain has {len(domains)}.")
     for bounds in domains:
         if bounds is not None and not callable(bounds):
             interval(bounds)
@@ -99,9 +101,12 @@ def check_at(
     return report
 
 
-def _examine(function: Function, inputs: list[Any], order: int, dtypes: Any) -> tuple[str, Any]:
+def _examine(
+    function: Function, inputs: list[Any], order: int, dtypes: Any
+) -> tuple[str, GradientReport]:
     if (changed := _changed_input(function, inputs)) is not None:
-        return f"it changes input {changed} in place. Work on a copy.", None
+        problem = f"it changes input {changed} in place. Work on a copy."
+        return problem, GradientReport("fail", problem)
     report = check_gradient(function, *inputs, order=order)
     if report.verdict == "fail":
         return str(report).removeprefix("fail: "), report
@@ -208,7 +213,7 @@ def _one_each(domain: Any) -> bool:
     )
 
 
-def _count_inputs(function: Function) -> int:
+def _count_inputs(function: Function, domains: int) -> int:
     if isinstance(function, Primitive):
         return len(function.op.rules)
     if isinstance(function, np.ufunc):
@@ -217,7 +222,9 @@ def _count_inputs(function: Function) -> int:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
         parameters = {}.values()
-    count = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+    count = domains or sum(
+        p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters
+    )
     if not count:
         raise InputError(
             f"check_op cannot tell how many inputs {_name(function)} takes. Give a signature, or "
