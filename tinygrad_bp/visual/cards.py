@@ -1,6 +1,5 @@
 """What one node of the gradient graph shows."""
 
-import math
 from collections import Counter
 from typing import Any
 
@@ -12,7 +11,16 @@ from tinygrad_bp.visual.folding import Group
 from tinygrad_bp.visual.formulas import expression
 from tinygrad_bp.visual.outline import Box, Outline, Result
 from tinygrad_bp.visual.style import GRADIENT_INK, INK, MUTED, VALUE_INK, cell, span, table
-from tinygrad_bp.visual.text import count, grid, is_finite, printable, rms, shape_text, summary
+from tinygrad_bp.visual.text import (
+    count,
+    grid,
+    is_finite,
+    pooled,
+    printable,
+    rms,
+    shape_text,
+    summary,
+)
 
 
 class Card:
@@ -20,9 +28,10 @@ class Card:
 
     def __init__(self, group: Group, outline: Outline, grads: Gradients, digits: int) -> None:
         self.digits, self.grads = digits, grads
-        self.rows: list[list[str]] = []
+        self.rows: list[list[str]] = []  # Markup: one cell across the card, or a key and numbers.
         members, last = group.members, group.members[-1]
         self.stacked = len(members) > 1 or group.layer is not None
+        self.size: float | None = None
         self.leaf = not any(member.op for member in members)
         if group.layer:
             leaves = [member for member in members if not member.op]
@@ -31,7 +40,9 @@ class Card:
             self._numbers([last])
             if leaves:
                 self._note(count(sum(np.size(leaf.value) for leaf in leaves), "parameter"))
-                self._row("grad", self._gradient(leaves), GRADIENT_INK, in_full=False)
+                grad = self._gradient(leaves)
+                self._row("grad", grad, GRADIENT_INK, in_full=False)
+                self.size = self.size if grad is None or is_finite(grad) else rms(grad)
         elif self.stacked:
             self._describe(members)
             self._numbers(members)
@@ -45,18 +56,24 @@ class Card:
             if last.node._op is unrecorded:
                 self._note("made under no_grad")
             self._numbers(members)
-        faulty = not all(
-            is_finite(x.value) and (grads[x.node] is None or is_finite(grads[x.node]))
-            for x in members
-        )
-        self.size = math.nan if faulty else self.size
+        self.bad_value = not all(is_finite(member.value) for member in members)
 
     def label(self) -> str:
         """The card as a Graphviz label."""
-        return f"<{table(self.rows, cellpadding=1)}>"
+        columns = max(map(len, self.rows))
+
+        def cells(first: str, *numbers: str) -> list[str]:
+            if not numbers:
+                return [cell(first, colspan=columns, align="left")]
+            spans = [columns - len(numbers)] + [1] * (len(numbers) - 1)
+            return [cell(first, align="left")] + [
+                cell(x, colspan=n, align="right") for x, n in zip(numbers, spans, strict=True)
+            ]
+
+        return f"<{table((cells(*row) for row in self.rows), cellpadding=1)}>"
 
     def _title(self, markup: str) -> None:
-        self.rows.append([cell(markup, colspan=2, align="left")])
+        self.rows.append([markup])
 
     def _note(self, text: str) -> None:
         self._title(span(text, MUTED, 9))
@@ -84,25 +101,18 @@ class Card:
         self._row("grad", grad, GRADIENT_INK, len(members) == 1)
 
     def _row(self, name: str, data: Any, colour: str, in_full: bool) -> None:
-        bold = colour == GRADIENT_INK
+        key = span(name, MUTED, 9)
         if data is None:
-            content = span("not computed", MUTED, 9)
-        elif in_full and (rows := grid(data, self.digits)):
-            content = table(
-                [cell(span(" " * 2 * (i > 0) + x, colour, 11, bold), align="right")
-                 for i, x in enumerate(row)]
-                for row in rows
-            )  # fmt: skip
-        else:
-            lines = summary(data, min(self.digits, 3))
-            content = table([cell(span(x, colour, 11, bold), align="right")] for x in lines)
-        key = cell(span(f"{name} ", MUTED, 9), align="left")
-        self.rows.append([key, cell(content, align="right")])
-
-
-def pooled(tensors: list[Any]) -> Any:
-    """The only tensor, or all their elements in one row."""
-    return tensors[0] if len(tensors) == 1 else np.concatenate(tensors, axis=None)
+            self.rows.append([key, span("not computed", MUTED, 9)])
+            return
+        rows = grid(data, self.digits) if in_full else None
+        if rows is None:
+            parts = summary(data, min(self.digits, 3))
+            rows = [parts[:2], parts[2:]]
+        for row in filter(None, rows):
+            numbers = (span(f"  {x}", colour, 11, bold=colour == GRADIENT_INK) for x in row)
+            self.rows.append([key, *numbers])
+            key = ""
 
 
 def layer_title(box: Box, outline: Outline) -> str:

@@ -96,12 +96,13 @@ class Drawing:
             "gradient that flows back", style.GRADIENT_INK, 9, bold=True
         )
         note = self.folding.note and span(self.folding.note, style.INK, 11, bold=True)
+        legend = shades.legend("gradient size (rms)", any(x.bad_value for x in cards.values()))
         picture = style.new_picture(
             rankdir=direction,
             nodesep="0.2",
             ranksep="0.12" if flows else "0.3",
             nslimit="20",
-            label=caption(span("", size=4), note, shades.legend(), key if flows else ""),
+            label=caption(span("", size=4), note, legend, key if flows else ""),
         )
         picture.node_attr.update(shape="box", margin="0.08,0.04", height="0.3", width="0.5")
         self._add_nodes(picture, cards, shades)
@@ -113,13 +114,15 @@ class Drawing:
         widths: dict[int, float] = defaultdict(float)
         for group in self.folding.groups:
             wide = len(group.members) > 1 or np.size(group.members[0].value) > 2
-            widths[group.rank] = max(widths[group.rank], 1.5 if wide else 1)
+            widths[group.rank] = max(widths[group.rank], 1.8 if wide else 1)
         return "LR" if sum(widths.values()) * (1.4 if labelled else 1) <= 11 else "TB"
 
     def _add_nodes(self, picture: Any, cards: dict[Group, Card], shades: Shades) -> None:
         used = {box for group in cards if group.box for box in group.box.outwards()}
         boxes = [box for box in self.outline.boxes.values() if box in used]
         graphs: dict[Box | None, Any] = {None: picture}
+        if len(self.outline.boxes) > 1 and sum(box.parent is None for box in boxes) == 1:
+            graphs[boxes.pop(0)] = picture  # A box around the only model would say nothing.
         for i, box in enumerate(boxes):
             graphs[box] = type(picture)(f"cluster_{i}")
             graphs[box].attr(
@@ -127,20 +130,18 @@ class Drawing:
                 labeljust="l",
                 style="rounded,filled",
                 color=style.BOX_LINE,
-                fillcolor=style.BOX if len(list(box.outwards())) % 2 else style.PAPER,
+                fillcolor=style.BOX,
             )
         for group, card in cards.items():
-            fill = shades.colour(card.size)
-            faulty = fill == style.FAULT
             graphs[group.box].node(
                 self.ids[group],
                 card.label(),
                 id=self.ids[group],
                 shape="box3d" if card.stacked else None,
                 style="filled" if card.leaf or card.stacked else "filled,rounded",
-                fillcolor=fill,
-                color=style.FAULT_LINE if faulty else None,
-                penwidth="2" if faulty else None,
+                fillcolor=shades.colour(card.size),
+                color=style.FAULT_LINE if card.bad_value else None,
+                penwidth="3" if card.bad_value else None,
             )
         for box in reversed(boxes):
             graphs[box.parent].subgraph(graphs[box])
@@ -151,7 +152,13 @@ class Drawing:
             source, target = self.ends(edge)
             shared.pop((source, target), None)
             label = self._flow_label(edge, flows[edge]) if edge in flows else None
-            picture.edge(self.ids[source], self.ids[target], label, id=self.edge_id(edge))
+            picture.edge(
+                self.ids[source],
+                self.ids[target],
+                label,
+                id=self.edge_id(edge),
+                **_placing(source, target),
+            )
         for (source, target), n in shared.items():
             picture.edge(
                 self.ids[source],
@@ -159,6 +166,7 @@ class Drawing:
                 caption(span(f" {count(n, 'edge')} ", style.MUTED, 9)) if n > 1 else None,
                 id=self._link_id(source, target),
                 penwidth="2" if n > 1 else None,
+                **_placing(source, target),
             )
 
     def _flow_label(self, edge: Edge, flow: Any) -> str:
@@ -179,3 +187,13 @@ class Drawing:
         if np.size(x) <= 2 and grid(x, self.digits):
             return tensor(np.ravel(x), self.digits)
         return formula or f"rms {number(rms(x), self.digits)}"
+
+
+def _placing(source: Group, target: Group) -> dict[str, str]:
+    """Keeps the main chain straight, with a rank to spare for the weights of the layer ahead."""
+    if not source.members[-1].op:
+        return {}
+    operands = (edge.source for edge in target.members[0].inputs)
+    enters = target.box and target.box is not source.box
+    weighted = enters and any(not x.op and x.box is target.box for x in operands)
+    return {"weight": "4", "minlen": "2" if weighted else "1"}

@@ -1,6 +1,7 @@
 """What a result computes, and the local derivative along an edge, as formulas."""
 
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from tinygrad_bp.visual.symbols import (
 from tinygrad_bp.visual.text import index_text, number, printable
 
 _MOST_OPERANDS, _MOST_PRIMITIVES, _LONGEST_FORMULA = 4, 40, 60
+_MOST_RULES = 400
 _UPSTREAM, _OUT = "{0}", "{1}"
 
 
@@ -41,7 +43,9 @@ def expression(result: Result, outline: Outline, digits: int) -> str:
     if sign and name in (node._op.name, "square", "dot"):
         first, *rest = (f"({x})" if x[0] == "-" else x for x in operands)
         sign = SIGNS.get(sign, sign)
-        return sign + first if not rest else f"{first} {sign} {rest[0]}".replace(" ^ ", "^")
+        if sign == "^":
+            return first + ("²" if rest == ["2"] else f"^{rest[0]}")
+        return f"{first} {sign} {rest[0]}" if rest else sign + first
     if name in ("slice", "index"):
         key = params.get("key") or operands[1:]
         return operands[0] + index_text(tuple(key))
@@ -59,7 +63,7 @@ def _call(name: str, operands: list[str]) -> str:
 
 def _operands(node: Any) -> list[tuple[Any, Any]]:
     operands, saved, _ = call_of(node)
-    return list(zip(operands, saved, strict=True))
+    return list(islice(zip(operands, saved, strict=True), _MOST_PRIMITIVES))
 
 
 def _is_bookkeeping(node: Any) -> bool:
@@ -111,13 +115,17 @@ def local_derivative(edge: Edge, outline: Outline, digits: int) -> Local:
     """Run the engine's rules for one edge on symbols, or on numbers alone if they refuse."""
     target = edge.target
     ones = np.ones_like(target.value)[()]
+    sizes = (len(call_of(node)[0]) for node in target.inner)
+    # Each edge runs all the rules again, which a stack of thousands cannot afford.
+    if len(target.inner) > _MOST_RULES or sum(sizes) > _MOST_RULES:
+        return Local()
     # The Jacobian is one row or a diagonal, so an upstream gradient of ones reads it off.
     readable = np.size(ones) == 1 or (
         all(node._op.kind == "elementwise" for node in target.inner)
         and (_is_direct(edge) or np.shape(edge.source.value) == np.shape(ones))
     )
     local = Local()
-    if len(target.inner) <= _MOST_PRIMITIVES:
+    if max(len(target.inner), len(call_of(target.node)[0])) < _MOST_PRIMITIVES:
         try:
             local = _Derivation(edge, outline, digits).local(ones, readable)
         except Exception:  # A user's rule may fail on symbols in any way at all.
@@ -148,7 +156,7 @@ class _Derivation:
         self.symbols = {target.node: Symbol(_OUT, np.asarray(target.value)[()])}
         self.operands: dict[Any, list[Symbol]] = {}
         for node in reversed(target.inner):
-            self.operands[node] = [self._symbol(x, data) for x, data in _operands(node)]
+            self.operands[node] = list(map(self._symbol, *call_of(node)[:2]))
             if node is not target.node:
                 write = getattr(SYMBOLS, node._op.name)
                 self.symbols[node] = write(*self.operands[node], **call_of(node)[2])

@@ -7,12 +7,12 @@ from typing import Any
 
 from tinygrad_bp.visual.text import number
 
-INK, MUTED, LINE, PAPER = "#1b2430", "#566272", "#8793a3", "#ffffff"
+INK, MUTED, LINE, PAPER = "#1b2430", "#465262", "#8793a3", "#ffffff"
 # The step-through page finds values and gradients in the picture by these two colours.
 VALUE_INK, GRADIENT_INK = "#1b2431", "#08306b"
 UNKNOWN, BOX, BOX_LINE = "#f3f4f6", "#fbf9f4", "#d8d1bf"
 # Size is told by lightness alone, and blue against orange survives every colour blindness.
-BLUES = ("#f0f6fc", "#d9e9f7", "#bcd9f1", "#9ac6e9", "#78b0de")
+BLUES = ("#f2f7fd", "#ddecf9", "#c4def4", "#a8cfee", "#8abde7")
 FAULT, FAULT_LINE, BLUE = "#ffc58a", "#b84a00", "#1f6bb0"
 FONT = "Helvetica,Arial,sans-serif"
 
@@ -85,7 +85,7 @@ class Shades:
             return FAULT
         return self.colours[(self.top - _power(size)) // self.step] if size else PAPER
 
-    def legend(self) -> str:
+    def legend(self, title: str, bad_value: bool = False) -> str:
         """A row of swatches for the colours in use."""
         entries = [("0", PAPER)] * (0 in self.sizes)
         for level, colour in reversed(list(enumerate(self.colours))):
@@ -95,8 +95,12 @@ class Shades:
             entries.append(("NaN or inf", FAULT))
         if None in self.sizes:
             entries.append(("not computed: call backward()", UNKNOWN))
-        title = cell(span("gradient size (rms) ", MUTED, 9))
-        return table([[title, *(swatch(*entry) for entry in entries)]], cellspacing=2)
+        heading = cell(span(f"{title} ", MUTED, 9))
+        cells = [heading, *(swatch(*entry) for entry in entries)]
+        if bad_value:
+            text = span("NaN or inf in the value", INK, 9)
+            cells.append(cell(text, border=2, color=FAULT_LINE, cellpadding=3))
+        return table([cells], cellspacing=2)
 
 
 def _power(size: float) -> int:

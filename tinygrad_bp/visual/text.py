@@ -84,6 +84,11 @@ def rms(x: Any) -> float:
     return largest * math.sqrt(np.mean((x / largest) ** 2))
 
 
+def pooled(tensors: list[Any]) -> Any:
+    """The only tensor, or all their elements in one row."""
+    return tensors[0] if len(tensors) == 1 else np.concatenate(tensors, axis=None)
+
+
 def is_finite(x: Any) -> bool:
     """Whether no element is NaN or infinite."""
     return math.isfinite(x) if type(x) is float else bool(np.isfinite(x).all())
