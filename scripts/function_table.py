@@ -6,6 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
+from scipy import special
 
 from tinygrad_bp.engine import FUNCTIONS
 from tinygrad_bp.functions.dispatch import name_of
@@ -13,8 +14,13 @@ from tinygrad_bp.functions.indexing import REWRITES
 
 PAGE = Path(__file__).parent.parent / "docs" / "numpy.md"
 TABLE = re.compile(r"^\| Kind \| Supported \|\n(\|.*\n)+", re.MULTILINE)
-# These keys belong to operators and methods.
-NOT_FUNCTIONS = {operator.getitem, "at", "sigmoid", "relu"}
+
+
+def is_function(key):
+    """False for the keys of operators, of methods, and of what is only refused."""
+    if isinstance(key, str):
+        return hasattr(special, key)
+    return key is not operator.getitem and key not in REWRITES
 
 
 def kind_of(key):
@@ -29,7 +35,7 @@ def kind_of(key):
 
 def table():
     names = defaultdict(set)
-    for key in FUNCTIONS.keys() - NOT_FUNCTIONS - REWRITES.keys():
+    for key in filter(is_function, FUNCTIONS):
         names[kind_of(key)].add(name_of(key[0] if isinstance(key, tuple) else key))
     rows = [
         f"| {kind} | {', '.join(f'`{name}`' for name in sorted(names[kind]))} |\n"

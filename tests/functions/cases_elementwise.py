@@ -58,6 +58,7 @@ CASES = [
     Case("x.sigmoid() if hasattr(x, 'relu') else special.expit(x)", dtypes="f"),
     Case("x.relu() if hasattr(x, 'relu') else np.maximum(x, 0)", dtypes="f"),
     # No gradient
+    Case("(x if hasattr(x, 'detach') else bp.Value(x)).data", constant=True),
     Case(together("np.{}(x, y)", f"{TESTS} floor_divide"), constant=True),
     Case(
         together("np.{}(x)", "isnan isinf isfinite isposinf isneginf signbit logical_not"),

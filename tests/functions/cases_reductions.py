@@ -10,7 +10,7 @@ ONE_AXIS = {"axis": [None, 0, -1]}
 MASK = np.array([True, False, True, True])
 HOLES = "(x + [0, np.nan, 0, 0, np.nan]).astype(x.dtype)"
 METHODS = [
-    "linear", "lower", "higher", "nearest", "midpoint", "inverted_cdf", "averaged_inverted_cdf",
+    "linear", "lower", "higher", "nearest", "midpoint", "inverted_cdf",
     "closest_observation", "interpolated_inverted_cdf", "hazen", "weibull", "median_unbiased",
     "normal_unbiased",
 ]  # fmt: skip
@@ -189,6 +189,13 @@ CASES = [
         "(m,n)",
         constant=True,
         traces=False,
+    ),
+    # Beside an infinity, NumPy's arithmetic for this method gives NaN in place of the element.
+    Case(
+        "np.quantile(x, [0, 0.25, 0.4, 1], method='averaged_inverted_cdf')",
+        "(4)",
+        dtypes="fl",
+        edges=False,
     ),
     # Along a sequence
     *each(

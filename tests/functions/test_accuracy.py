@@ -51,7 +51,8 @@ FUNCTIONS = {
     "cbrt": (np.cbrt, mp.cbrt, [1e-30, 1e30]),
     "hypot": (lambda x: np.hypot(x, 2), lambda x: mp.hypot(x, 2), [1e-12, -1.0, 1e12]),
     "arctan2": (lambda x: np.arctan2(2, x), lambda x: mp.atan2(2, x), [1e-12, -1.0, 1e12]),
-    "logaddexp2": (lambda x: np.logaddexp2(x, 0), lambda x: mp.log(2**x + 1, 2), [-90.0, 1.0, 90.0]),
+    "logaddexp2": (lambda x: np.logaddexp2(x, 0), lambda x: mp.log(2**x + 1, 2),
+                   [-90.0, 1.0, 90.0]),
     "sinc": (np.sinc, mp.sincpi, [1e-12, 1e-4, 0.31, -0.33, 7.3]),
     "exprel": (special.exprel, lambda x: mp.expm1(x) / x, [1e-12, 0.99, -1.01, -900.0, 600.0]),
     "expit": (special.expit, mp.sigmoid, [-90.0, 1.0, 90.0]),
@@ -68,9 +69,12 @@ FUNCTIONS = {
     "gamma": (special.gamma, mp.gamma, [*GAMMA, 150.3]),
     "gammaln": (special.gammaln, lambda x: mp.log(abs(mp.gamma(x))), [*GAMMA, 1e15]),
     "digamma": (special.digamma, mp.digamma, [*GAMMA, 1e15]),
-    "betaln": (lambda x: special.betaln(x, 2.5), lambda x: mp.log(mp.beta(x, 2.5)), [1e-9, 2.5, 9.9, 10.1, 1e12]),
-    "xlog1py": (lambda x: special.xlog1py(3, x), lambda x: 3 * mp.log1p(x), [1e-20, -1 + 1e-9, 1e20]),
-    "rel_entr": (lambda x: special.rel_entr(x, 3), lambda x: x * mp.log(x / 3), [1e-20, 3 + 1e-9, 1e20]),
+    "betaln": (lambda x: special.betaln(x, 2.5), lambda x: mp.log(mp.beta(x, 2.5)),
+               [1e-9, 2.5, 9.9, 10.1, 1e12]),
+    "xlog1py": (lambda x: special.xlog1py(3, x), lambda x: 3 * mp.log1p(x),
+                [1e-20, -1 + 1e-9, 1e20]),
+    "rel_entr": (lambda x: special.rel_entr(x, 3), lambda x: x * mp.log(x / 3),
+                 [1e-20, 3 + 1e-9, 1e20]),
 }  # fmt: skip
 
 

@@ -47,6 +47,7 @@ LISTS = [
     "np.sum(np.full(3, p[0]) * t[:3])",
     "np.polyval([p[0], p[1], 1], 0.3)",
     "np.sum(A.dot(p) ** 2)",
+    "np.vectorize(lambda a: a * a if a > 1 else -a)(p).sum()",
     "sum(x * x for x in p) + max(p) - min(p[0], p[1]) + sorted(p)[1]",
 ]
 ARRAYS = [
@@ -58,7 +59,7 @@ ARRAYS = [
     "np.sum(1 / np.abs(p[:, None] - p)[np.triu_indices(4, 1)])",
     "np.sum(np.hypot(*np.meshgrid(p, t)))",
     "np.sum(np.sin(np.linspace(0, p[0], 7)) * np.linspace(p[1], p[2], 7))",
-    "np.max(1 - np.cumprod(1 + np.sin(3 * p)) / np.maximum.accumulate(np.cumprod(1 + np.sin(3 * p))))",
+    "np.max(1 - (worth := np.cumprod(1 + np.sin(3 * p))) / np.maximum.accumulate(worth))",
     "np.subtract(*np.percentile(p, [75, 25])) + np.median(np.abs(p - np.median(p) + 0.05))",
     "((p - p.mean()) / p.std(ddof=1)).clip(-1, 1).dot(t[:4])",
     "np.corrcoef(p, t[:4])[0, 1] + np.cov(np.vstack([p, p**2])).trace()",
@@ -75,6 +76,9 @@ ARRAYS = [
     "np.sum(np.ones_like(p) * p[0] + np.full_like(p, p[1]) * np.zeros_like(p) + np.square(p))",
     "np.sum(np.isfinite(p) * np.round(p) * p) + np.count_nonzero(p > 1) * p[-1]",
     "np.prod(np.split(p, 2)[1]) + np.sum(np.atleast_2d(p).T * np.squeeze(p[None]))",
+    "p.std(0, None, None, 1) + np.nansum(p, 0, None, None, True)[0] * np.mean(p, out=None)",
+    "np.sum(np.hstack([p, np.take(p, [5], 0, None, 'wrap')], casting='same_kind') ** 2)",
+    "np.linalg.det(np.block([[p[0], p[1]], [p[2], 1.0]]))",
     "np.sum(np.bincount([0, 1, 1, 0], weights=p) ** 2)",
     "np.sum(np.apply_along_axis(lambda row: row[0] * row[1], 1, p.reshape(2, 2)))",
 ]
@@ -147,6 +151,8 @@ def test_runge_kutta_on_an_array_of_values():
         ("np.full_like(t, p[0])", errors.UnsupportedError, "broadcast_to"),
         ("np.add.at(t, [0], p[0])", errors.UnsupportedError, r"at\[index\].add"),
         ("np.fill_diagonal(np.outer(p, p), 0)", errors.UnsupportedError, "np.where"),
+        ("np.sum(p, 0, None, np.zeros(()))", errors.UnsupportedError, "out="),
+        ("np.stack([p], casting='no')", errors.UnsupportedError, "casting="),
         ("np.ravel(p, 'K')", errors.UnsupportedError, "order='K'"),
         ("np.nan_to_num(p, copy=False)", errors.InputError, "in place"),
         ("np.where(p > 0, p)", errors.ShapeError, "both"),
@@ -164,9 +170,20 @@ def test_refusals_name_the_cause(code, error, words):
 
 @pytest.mark.parametrize(
     "code",
-    ["np.stack([p, p])", "np.pad(p, 1)", "np.diag(p)", "np.sort(p)", "np.tile(p, 2)", "np.modf(p)[0]",
-     "np.copysign(1, p)", "np.cumprod(p)", "np.clip(p, -5, 5)", "special.erf(p)", "np.nan_to_num(p)"],
-)  # fmt: skip
+    [
+        "np.stack([p, p])",
+        "np.pad(p, 1)",
+        "np.diag(p)",
+        "np.sort(p)",
+        "np.tile(p, 2)",
+        "np.modf(p)[0]",
+        "np.copysign(1, p)",
+        "np.cumprod(p)",
+        "np.clip(p, -5, 5)",
+        "special.erf(p)",
+        "np.nan_to_num(p)",
+    ],
+)
 def test_negative_zero_keeps_its_sign(code):
     x = np.array([-0.0, -1.0, 2.0])
     got, expected = eval(code, NAMES | {"p": Value(x)}), eval(code, NAMES | {"p": x})

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.engine import Node, apply, varies
+from tinygrad_bp.engine import apply, varies
+from tinygrad_bp.engine.protocol import ArrayLike
 from tinygrad_bp.errors import RangeError, ShapeError
 from tinygrad_bp.functions.dispatch import array_of, concrete, implements, in_dtype, within
 from tinygrad_bp.functions.reductions import all_
@@ -19,7 +20,7 @@ Function = Callable[..., Any]
 
 def _stand_in(x: Any) -> Any:
     """Plain zeros of a node's shape and type."""
-    return np.broadcast_to(x.dtype.type(0), x.shape) if isinstance(x, Node) else x
+    return np.broadcast_to(x.dtype.type(0), x.shape) if isinstance(x, ArrayLike) else x
 
 
 def _from_shape(function: Function) -> Function:
@@ -35,8 +36,8 @@ for _function in (
     np.isreal, np.iscomplex, np.tril_indices_from, np.triu_indices_from, np.diag_indices_from,
 ):  # fmt: skip
     implements(_function)(_from_shape(_function))
-for _function in (np.nonzero, np.flatnonzero, np.argwhere):
-    implements(_function)(_from_numbers(_function))
+for _finder in (np.nonzero, np.flatnonzero, np.argwhere):
+    implements(_finder)(_from_numbers(_finder))
 
 implements(np.imag)(lambda val: np.zeros(val.shape, val.dtype))
 implements(np.isposinf)(lambda x: x == np.inf)

@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -17,8 +17,11 @@ from tinygrad_bp.ops import constant, identity
 F = TypeVar("F", bound=Callable[..., Any])
 
 
-def composite(function: F, name: str | None = None) -> F:
-    """Make a function of several ops count as one operation in pictures and explanations."""
+def composite(function: F, name: str | None = None, like: Any = None) -> F:
+    """Make a function of several ops count as one operation in pictures and explanations.
+
+    It also takes the other arguments of the NumPy function `like`, if they have their defaults.
+    """
     name = name or function.__name__.rstrip("_")
 
     @wraps(function)
@@ -29,7 +32,7 @@ def composite(function: F, name: str | None = None) -> F:
         except TypeError as error:
             if error.__traceback__ and error.__traceback__.tb_next:
                 raise
-            return _without_defaults(one_operation, name, args, keywords, error)
+            return _without_defaults(one_operation, name, like, args, keywords, error)
         mark_scope(result, name, start)
         return result
 
@@ -37,17 +40,28 @@ def composite(function: F, name: str | None = None) -> F:
 
 
 def _without_defaults(
-    function: Any, name: str, args: Any, keywords: dict[str, Any], error: TypeError
+    function: Any, name: str, like: Any, args: Any, keywords: dict[str, Any], error: TypeError
 ) -> Any:
-    """Retry a call without keywords such as `out=None`, or name the one that has no rule."""
-    known = inspect.signature(function).parameters
-    unknown = [keyword for keyword in keywords if keyword not in known]
-    if not unknown:
+    """Retry a call without arguments such as `out=None`, or name the one that has no rule."""
+    ours, theirs = _parameters(function), _parameters(like)
+    count = sum(parameter.kind < parameter.KEYWORD_ONLY for parameter in ours.values())
+    surplus = dict(zip([*theirs][count:], args[count:], strict=False))
+    unknown = [keyword for keyword in surplus | keywords if keyword not in ours]
+    if not (surplus or unknown) or count + len(surplus) < len(args):
         raise UnsupportedError(f"{name} has no derivative rule for these arguments: {error}")
+    keywords = surplus | keywords
     for keyword in unknown:
-        if keywords.pop(keyword) is not None:
+        given, default = keywords.pop(keyword), getattr(theirs.get(keyword), "default", None)
+        if given is not None and not (type(given) is type(default) and given == default):
             raise UnsupportedError(f"{name} has no derivative rule for {keyword}=. Leave it out.")
-    return function(*args, **keywords)
+    return function(*args[:count] if surplus else args, **keywords)
+
+
+def _parameters(function: Any) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except (TypeError, ValueError):  # Not a function, or one written in C.
+        return {}
 
 
 def implements(*keys: Any) -> Callable[[F], F]:
@@ -55,7 +69,7 @@ def implements(*keys: Any) -> Callable[[F], F]:
 
     def register(function: F) -> F:
         for key in keys:
-            FUNCTIONS[key] = composite(function, name_of(key))
+            FUNCTIONS[key] = composite(function, name_of(key), like=key)
         return function
 
     return register

@@ -135,8 +135,8 @@ class Elements:
     def set(self, values: Any) -> Any:
         """As `a[index] = values`. Where the index repeats an element, the last value wins.
 
-        >>> Value([1.0, 2.0, 3.0]).at[1:].set(0.0)
-        Value(data=[1. 0. 0.])
+        >>> Value([1.0, 2.0, 3.0]).at[1:].set(0.0).data
+        array([1., 0., 0.])
         """
         array, values = self._array, storable(values, self._array)
         if (mask := self._mask_for(values)) is not None:
@@ -156,8 +156,8 @@ class Elements:
     def add(self, values: Any) -> Any:
         """As `np.add.at(a, index, values)`: an element that the index repeats gets every value.
 
-        >>> Value([1.0, 2.0, 3.0]).at[[0, 0, 2]].add(10.0)
-        Value(data=[21.  2. 13.])
+        >>> Value([1.0, 2.0, 3.0]).at[[0, 0, 2]].add(10.0).data
+        array([21.,  2., 13.])
         """
         array, values = self._array, storable(values, self._array)
         if (mask := self._mask_for(values)) is not None:
@@ -196,7 +196,7 @@ def _refuse_to_write(name: str, rewrite: str, *_: Any, **__: Any) -> NoReturn:
 
 
 # NumPy's functions that work in place, and what to write instead.
-REWRITES = {
+REWRITES: dict[Any, str] = {
     np.copyto: "np.broadcast_to(v, a.shape) in place of np.full_like(a, v) or np.copyto(a, v)",
     np.fill_diagonal: "a = np.where(np.eye(len(a), dtype=bool), v, a)",
     np.putmask: "a = np.where(mask, v, a)",

@@ -165,19 +165,20 @@ def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return max_(a, axis, keepdims=keepdims) - min_(a, axis, keepdims=keepdims)
 
 
-def skipping_nan(function: Function) -> Function:
-    """A reduction that takes `where`, made to leave NaN out as well."""
-    function = composite(function, f"nan{function.__name__.rstrip('_')}")
+def implement_skipping_nan(key: Any, function: Function) -> None:
+    """Register a reduction that takes `where` as one that leaves NaN out as well."""
+    function = composite(function, key.__name__, like=key)
 
     def skipping(a: Any, *args: Any, where: Any = True, **keywords: Any) -> Any:
         a = array_of(a)
         return function(a, *args, where=np.logical_and(where, a == a), **keywords)
 
-    return skipping
+    FUNCTIONS[key] = skipping
 
 
-FUNCTIONS[np.nansum], FUNCTIONS[np.nanprod] = skipping_nan(sum_), skipping_nan(prod)
-FUNCTIONS[np.nanmean] = skipping_nan(mean)
+implement_skipping_nan(np.nansum, sum_)
+implement_skipping_nan(np.nanprod, prod)
+implement_skipping_nan(np.nanmean, mean)
 
 
 def _extreme_of_numbers(op: Op, losing: float) -> Function:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.engine import FUNCTIONS, Node, apply
+from tinygrad_bp.engine import Node, apply
 from tinygrad_bp.errors import RangeError, ShapeError
 from tinygrad_bp.functions import reductions
 from tinygrad_bp.functions.dispatch import (
@@ -21,7 +21,7 @@ from tinygrad_bp.functions.dispatch import (
     with_numbers,
     within,
 )
-from tinygrad_bp.functions.reductions import count_of, masked, max_, skipping_nan, sum_
+from tinygrad_bp.functions.reductions import count_of, implement_skipping_nan, masked, max_, sum_
 from tinygrad_bp.functions.selection import diagonal
 from tinygrad_bp.functions.shapes import (
     broadcast_to,
@@ -86,14 +86,13 @@ def _spread(name: str, measure: Function, skip_nan: bool = False) -> Function:
             freedom = masked(freedom, freedom > 0, np.nan)
         return measure(deviations, freedom, axis, keepdims)
 
-    spread.__name__ = name
     return spread
 
 
 implements(np.var)(_spread("var", _variance))
 implements(np.std)(_spread("std", _standard_deviation))
-FUNCTIONS[np.nanvar] = skipping_nan(_spread("var", _variance, skip_nan=True))
-FUNCTIONS[np.nanstd] = skipping_nan(_spread("std", _standard_deviation, skip_nan=True))
+implement_skipping_nan(np.nanvar, _spread("nanvar", _variance, skip_nan=True))
+implement_skipping_nan(np.nanstd, _spread("nanstd", _standard_deviation, skip_nan=True))
 
 
 @implements(np.average)
