@@ -6,11 +6,20 @@ import numpy as np
 
 from tinygrad_bp.engine import apply
 from tinygrad_bp.errors import RangeError, ShapeError
-from tinygrad_bp.functions.dispatch import array_of, implements, one_axis
+from tinygrad_bp.functions.dispatch import (
+    array_of,
+    detached,
+    float_array,
+    implements,
+    in_common_dtype,
+    in_dtype,
+    one_axis,
+    with_numbers,
+)
 from tinygrad_bp.functions.shapes import concatenate, ravel, reshape
-from tinygrad_bp.ops import linalg, reductions, structure
+from tinygrad_bp.ops import linalg, structure
 
-# Up to this many products, a convolution is a matrix product: that compiles, and follows discards.
+# Up to this many products, a convolution is written out: that compiles, and follows discards.
 _FEW_PRODUCTS = 2**12
 
 
@@ -23,13 +32,11 @@ def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
     """At a knot the slope is that of the piece to its right; at the last, to its left."""
-    x, xp, fp = (array_of(operand, "interp") for operand in (x, xp, fp))
+    x, xp, fp = in_common_dtype(*(float_array(operand, "interp") for operand in (x, xp, fp)))
     if xp.ndim != 1 or xp.shape != fp.shape or not xp.size:
         raise ShapeError(
             f"interp needs xp and fp of one length, at least 1, but got {xp.shape} and {fp.shape}."
         )
-    dtype = np.result_type(x.dtype, xp.dtype, fp.dtype, np.float32)
-    x, xp, fp = (a if a.dtype == dtype else a.astype(dtype) for a in (x, xp, fp))
     if period is not None:
         if isinstance(period, int | float) and period == 0:
             raise RangeError("interp needs a period that is not 0.")
@@ -48,6 +55,9 @@ def interp(
         base = _pick(np.where(width == 0, fp[1:], fp[:-1]), piece)
         with np.errstate(invalid="ignore"):  # An infinite x is discarded below.
             inside = base + _pick(slope, piece) * (x - start)
+        # A knot has its own value, even beside one that is NaN or infinite.
+        exact = np.where(x == xp[-1], detached(fp)[-1], detached(inside))
+        inside = with_numbers(inside, np.where(x == start, detached(base), exact)[()])
     inside = np.where(x < xp[0], fp[0] if left is None else left, inside)
     return np.where(x > xp[-1], fp[-1] if right is None else right, inside)
 
@@ -100,10 +110,11 @@ def _window(name: str, a: Any, v: Any, mode: str, late: bool = False) -> Any:
     start, length = windows[mode]
     if length * v.size > _FEW_PRODUCTS:
         return apply(linalg.convolve, a, v, start=start, length=length)
-    edge = np.zeros(reach, a.dtype)
-    positions = np.arange(start, start + length)[:, None] + np.arange(reach, -1, -1)
-    shifted = _pick(concatenate([edge, a, edge]), positions)
-    return ravel(apply(reductions.matmul, shifted, reshape(v, (v.size, 1))))
+    positions = np.arange(start, start + length)[:, None] - np.arange(v.size)
+    products = _pick(a, positions % a.size) * v
+    if mode != "valid":
+        products = np.where((positions >= 0) & (positions < a.size), products, 0)
+    return in_dtype(np.sum(products, axis=1), np.result_type(a.dtype, v.dtype))
 
 
 @implements(np.convolve)

@@ -12,7 +12,7 @@ import numpy as np
 
 from tinygrad_bp.engine import apply
 from tinygrad_bp.errors import InputError, ShapeError
-from tinygrad_bp.functions.dispatch import array_of, implements
+from tinygrad_bp.functions.dispatch import array_of, implements, in_dtype
 from tinygrad_bp.ops import reductions, structure
 
 Labels = tuple[Hashable, ...]
@@ -101,9 +101,7 @@ def _sizes(name: str, terms: list[Term]) -> Sizes:
 
 def _simplified(term: Term, sizes: Sizes, dtype: Any) -> Term:
     """The term with diagonals taken for repeated labels, and without axes that are broadcast."""
-    array, labels = term
-    if array.dtype != dtype:
-        array = array.astype(dtype)
+    array, labels = in_dtype(term.array, dtype), term.labels
     lengths = dict(zip(labels, array.shape, strict=True))
     if len(lengths) < len(labels):
         grids = dict(zip(lengths, np.indices(tuple(lengths.values()), sparse=True), strict=True))
@@ -157,6 +155,7 @@ def _summed(term: Term, needed: set[Hashable]) -> Term:
     if not axis:
         return term
     total = apply(reductions.sum_, term.array, axis=axis, keepdims=False)
+    total = in_dtype(total, term.array.dtype)  # A sum widens booleans and small integers.
     return Term(total, tuple(label for label in term.labels if label in needed))
 
 

@@ -8,7 +8,13 @@ import numpy as np
 
 from tinygrad_bp.engine import NODES, apply, varies
 from tinygrad_bp.errors import InputError, ShapeError
-from tinygrad_bp.functions.dispatch import float_array, implements, many_axes
+from tinygrad_bp.functions.dispatch import (
+    detached,
+    float_array,
+    implements,
+    many_axes,
+    with_numbers,
+)
 from tinygrad_bp.functions.factorizations import SlogdetResult, matrices, svd, svdvals
 from tinygrad_bp.functions.norms import matrix_norm
 from tinygrad_bp.functions.products import matmul
@@ -55,7 +61,7 @@ def slogdet(a: Any) -> Any:
 
 @implements(np.linalg.matrix_power)
 def matrix_power(a: Any, n: int) -> Any:
-    a = matrices("matrix_power", a, square=True)
+    matrices("matrix_power", a, square=True)  # Integers stay as they are.
     if not hasattr(n, "__index__"):
         raise InputError(f"matrix_power needs an integer exponent, but got {type(n).__name__}.")
     n = operator.index(n)
@@ -109,8 +115,12 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     eps = float(np.finfo(np.float64).eps)
     # LAPACK reads a cutoff outside (0, 1) as the machine's precision.
     cutoff = eps * max(a.shape) if rcond is None else float(rcond) if 0 < rcond < 1 else eps / 2
-    x, s = matmul(pinv(a, cutoff), columns), svdvals(a)
-    rank = sum_(s > cutoff * s[:1])
+    u, s, vt = svd(a, full_matrices=False)
+    kept = s > cutoff * s[:1]
+    # Applying the factors in turn leaves a small residual even where the inverse is inaccurate.
+    scaled = matmul(detached(u).T, detached(columns)) / np.where(kept, detached(s), np.inf)[:, None]
+    x = with_numbers(matmul(pinv(a, cutoff), columns), matmul(detached(vt).T, scaled))
+    rank = sum_(kept).astype(np.int32)
     residuals = np.empty(0, x.dtype)
     if height > width and (varies(rank) or rank == width):
         residuals = sum_((columns - matmul(a, x)) ** 2, 0)
@@ -141,7 +151,7 @@ def cond(x: Any, p: Any = None) -> Any:
             x = matrices("cond", x, square=True)
             ratio = matrix_norm(x, ord=p) * matrix_norm(apply(linalg.inv, x, strict=False), ord=p)
     singular = np.isnan(ratio) & ~np.any(np.isnan(x), axis=(-2, -1))
-    return np.where(singular, np.inf, apply(linalg.undefined, ratio, singular))
+    return with_numbers(ratio, np.where(singular, np.inf, detached(ratio))[()])
 
 
 @implements(np.linalg.tensorsolve)
