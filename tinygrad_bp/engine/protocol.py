@@ -16,6 +16,7 @@ Operator = Callable[..., Any]
 # Filled by the functions package. A key is a NumPy function or ufunc, (ufunc, method name), the
 # name of another library's ufunc, or a name that only methods use.
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+_CASTING_MODULES = ("numpy._core._methods", "numpy.lib._nanfunctions_impl")
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -70,7 +71,7 @@ class ArrayLike(Node):
         if type(data) is np.ndarray:
             dtype: np.dtype[Any] = data.dtype
             return dtype
-        if sys._getframe(1).f_globals.get("__name__") == "numpy._core._methods":
+        if sys._getframe(1).f_globals.get("__name__") in _CASTING_MODULES:
             # np.mean([u, v]) would convert its result to this type, and so leave the graph.
             raise AttributeError("dtype")
         dtype = _FLOAT64 if type(data) is float else np.result_type(data)
@@ -104,6 +105,13 @@ class ArrayLike(Node):
             "fill the array with .filled()."
         )
 
+    imag = property(_method(np.imag))
+    flat = property(_method(np.ravel))
+
+    def tolist(self) -> Any:
+        """Nested lists of the elements, which stay in the graph. For floats, use `.data`."""
+        return self._as_objects().tolist()
+
     def reshape(self, *shape: Any, **keywords: Any) -> Any:
         """The same elements in another shape, given as a tuple or as separate lengths."""
         return FUNCTIONS[np.reshape](self, shape[0] if len(shape) == 1 else shape, **keywords)
@@ -123,6 +131,7 @@ class ArrayLike(Node):
     var, std, round = _method(np.var), _method(np.std), _method(np.round)
     cumsum, cumprod = _method(np.cumsum), _method(np.cumprod)
     argmax, argmin, argsort = _method(np.argmax), _method(np.argmin), _method(np.argsort)
+    searchsorted = _method(np.searchsorted)
     any, all, nonzero = _method(np.any), _method(np.all), _method(np.nonzero)
     # NumPy calls these on each element of an object array such as np.array([u, v]).
     exp, exp2, expm1 = _method(np.exp), _method(np.exp2), _method(np.expm1)
@@ -135,6 +144,8 @@ class ArrayLike(Node):
     arctan2, hypot, fabs = _method(np.arctan2), _method(np.hypot), _method(np.fabs)
     deg2rad, rad2deg = _method(np.deg2rad), _method(np.rad2deg)
     radians, degrees = _method(np.radians), _method(np.degrees)
+    rint, fmod = _method(np.rint), _method(np.fmod)
+    __floor__, __ceil__, __trunc__ = _method(np.floor), _method(np.ceil), _method(np.trunc)
     conj = conjugate = _method(np.conjugate)
     sigmoid, relu = _method("sigmoid"), _method("relu")
 
