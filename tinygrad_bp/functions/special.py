@@ -112,7 +112,8 @@ def rel_entr(x: Any, y: Any) -> Any:
     entropy = np.where(
         close, xlog1py(x, (x - y) / np.where(close, y, 1)), xlogy(x, x) - xlogy(x, y)
     )
-    return np.where(((x < 0) | (y < 0)) & (x == x) & (y == y), np.inf, entropy)
+    infinite = (x < 0) | (y < 0) | ((x == np.inf) & (y < np.inf))
+    return np.where(infinite & (x == x) & (y == y), np.inf, entropy)
 
 
 @implements("kl_div")

@@ -32,16 +32,16 @@ def _outer(ufunc: np.ufunc, a: Any, b: Any) -> Any:
 
 
 for _ufunc in ufuncs.BINARY:
-    implements((_ufunc, "outer"))((lambda ufunc: lambda a, b: _outer(ufunc, a, b))(_ufunc))
+    implements((_ufunc, "outer"))(partial(_outer, _ufunc))
 
 
 def _register(ufunc: np.ufunc, reduce: Function, accumulate: Function) -> None:
     """`accumulate` gets an array and an axis counted from the front. Both default to axis 0."""
     name = ufunc.__name__
-    checked = composite(reduce, f"{name}.reduce")
+    named = composite(reduce, f"{name}.reduce")
 
     def reduce_first_axis(array: Any, axis: Any = 0, dtype: Any = None, **keywords: Any) -> Any:
-        return in_dtype(checked(in_dtype(array, dtype), axis, **keywords), dtype)
+        return in_dtype(named(in_dtype(array, dtype), axis, **keywords), dtype)
 
     @implements((ufunc, "accumulate"))
     def accumulate_first_axis(array: Any, axis: int = 0, dtype: Any = None) -> Any:
