@@ -72,6 +72,7 @@ CASES = [
         edges=False,
     ),
     Case("np.outer(x, y), np.kron(x, y)"),
+    Case("np.einsum('ij->j', x, out=None, dtype=np.float64, order='C', casting='safe')", "(m,n)"),
     Case("np.linalg.outer(x, y)", "(m),(n)"),
     Case("np.kron(x, y), np.kron(y, x)", "(m,n,2),(k,m)"),
     Case("np.cross(x, y), np.linalg.cross(x, y)", "(3),(3)", batch=2, dtypes="fl"),
@@ -247,6 +248,13 @@ CASES = [
         empty=False,
     ),
     Case("np.polyval(x, y), np.polyval(x, 0.5), np.polyval([1, 0, -2], y)", "(m),(n,k)"),
+    factorized(
+        "np.polyfit(x, y, degree), np.polyfit(x, y[:, 0], degree, w=z)",
+        "(6),(6,k),(6)",
+        {"degree": [2, 0, -1]},
+        dtypes="",
+        empty=False,
+    ),
     Case(
         "np.trapezoid(x), np.trapezoid(x, dx=y, axis=axis), np.trapezoid(x, z, axis=axis)",
         "(m,n),(),(m,n)",

@@ -64,6 +64,11 @@ def test_det_in_a_stack_with_singular_underflowing_and_nan_matrices():
     assert np.isnan(gradient[4]).all()
 
 
+def test_one_overflowing_cofactor_spoils_no_other():
+    gradient = bp.grad(linalg.det)(np.diag([1e200, 1e200, 1e-200]))
+    assert_allclose(gradient, np.diag([1, 1, np.inf]))
+
+
 def test_a_singular_slogdet_is_nan_unless_it_is_discarded():
     stack = np.array([2 * np.eye(2), np.ones((2, 2))])
     assert np.isnan(bp.grad(lambda a: linalg.slogdet(a).logabsdet[1])(stack)[1]).all()

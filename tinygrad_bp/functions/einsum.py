@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_bp.engine import apply
-from tinygrad_bp.errors import InputError, ShapeError
+from tinygrad_bp.errors import InputError, ShapeError, UnsupportedError
 from tinygrad_bp.functions.dispatch import array_of, implements, in_dtype
 from tinygrad_bp.ops import reductions, structure
 
@@ -28,8 +28,17 @@ class Term(NamedTuple):
 
 
 @implements(np.einsum)
-def einsum(*operands: Any, optimize: Any = False, dtype: Any = None) -> Any:
-    """The order of the products is always chosen here, so `optimize` changes nothing."""
+def einsum(
+    *operands: Any,
+    out: Any = None,
+    optimize: Any = False,
+    dtype: Any = None,
+    order: str = "K",
+    casting: str = "safe",
+) -> Any:
+    """The products' order and the memory layout are chosen here, whatever the keywords say."""
+    if out is not None:
+        raise UnsupportedError("einsum has no derivative rule for out=. Leave it out.")
     subscripts, *arrays = operands if isinstance(operands[0], str) else _from_sublists(operands)
     arrays = [array_of(x, "einsum") for x in arrays]
     inputs, arrow, output = subscripts.replace(" ", "").partition("->")

@@ -16,7 +16,7 @@ from tinygrad_bp.functions.dispatch import (
     with_numbers,
 )
 from tinygrad_bp.functions.factorizations import SlogdetResult, matrices, svd, svdvals
-from tinygrad_bp.functions.norms import matrix_norm
+from tinygrad_bp.functions.norms import matrix_norm, vector_norm
 from tinygrad_bp.functions.products import matmul
 from tinygrad_bp.functions.reductions import sum_
 from tinygrad_bp.functions.shapes import moveaxis, ravel, reshape
@@ -125,6 +125,21 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     if height > width and (varies(rank) or rank == width):
         residuals = sum_((columns - matmul(a, x)) ** 2, 0)
     return ravel(x) if b.ndim == 1 else x, residuals, rank, s
+
+
+@implements(np.polyfit)
+def polyfit(x: Any, y: Any, deg: int, rcond: Any = None, *, w: Any = None) -> Any:
+    x, y = float_array(x, "polyfit"), float_array(y, "polyfit")
+    w = np.ones(x.shape, x.dtype) if w is None else float_array(w, "polyfit")
+    if deg < 0 or x.ndim != 1 or not x.size or not x.shape == w.shape == y.shape[:1]:
+        raise ShapeError(
+            f"polyfit needs a degree from 0 up, and one y and w for each x, but got degree {deg} "
+            f"and shapes {x.shape}, {y.shape} and {w.shape}."
+        )
+    design = np.vander(x, int(deg) + 1) * w[:, None]
+    scale = vector_norm(design, axis=0)
+    rcond = _rank_cutoff(x) if rcond is None else rcond
+    return (lstsq(design / scale, (y.T * w).T, rcond)[0].T / scale).T
 
 
 @implements(np.linalg.matrix_rank)

@@ -121,9 +121,10 @@ def _product_of_others(logs: Any) -> Any:
 @np.errstate(all="ignore")
 def _cofactor(a: Any) -> Any:
     # Accurate however ill-conditioned, as both factors come from the same LU factorisation.
-    determinant = np.linalg.det(a)
-    out = determinant[..., None, None] * _inv(a, strict=False).mT
-    lost = (abs(determinant) < np.finfo(out.dtype).tiny) | ~np.isfinite(out).all(axis=(-2, -1))
+    determinant, inverse = np.linalg.det(a), _inv(a, strict=False)
+    out = determinant[..., None, None] * inverse.mT
+    in_range = np.isfinite(determinant) & (abs(determinant) >= np.finfo(out.dtype).tiny)
+    lost = ~(in_range & np.isfinite(inverse).all(axis=(-2, -1)))
     if lost.any():
         sign, u, logs, vt = _signed_svd(a[lost])
         out[lost] = sign * (u * _product_of_others(logs)[..., None, :]) @ vt
