@@ -27,7 +27,7 @@ TUNING = {
     "relu": (bp.relu, lambda z: 1.0 * (z > 0)),
     "arctan": (np.arctan, lambda z: 1 / (1 + z * z)),
 }
-# Several primitives each, and not used while the audit was tuned.
+# Several primitives each, and not used while the search for causes was tuned.
 HELD_OUT = {
     "written-out sigmoid": (logistic, TUNING["sigmoid"][1]),
     "softplus": (bp.softplus, logistic),

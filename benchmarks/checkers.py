@@ -30,7 +30,7 @@ def pytorch(case):
 
         @staticmethod
         def backward(ctx, g):
-            return g * torch.tensor(case.gradient(ctx.x), dtype=g.dtype)
+            return g * torch.tensor(case.gradient(ctx.x).copy(), dtype=g.dtype)
 
     x = torch.tensor(case.x, requires_grad=True)
     return "pass" if torch.autograd.gradcheck(Wrapped.apply, x, raise_exception=False) else "fail"

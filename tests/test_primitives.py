@@ -13,7 +13,8 @@ import pytest
 from hypothesis import given, settings
 from primitives_linalg import EXAMPLES as LINEAR_ALGEBRA
 
-from tinygrad_bp.engine import apply, binary, unary
+from tinygrad_bp.checks.replay import unbroadcast
+from tinygrad_bp.engine import Value, apply, binary, unary
 from tinygrad_bp.ops import ARRAYS, REGISTRY, WORDS, Namespace
 from tinygrad_bp.testing import check_at, check_op
 from tinygrad_bp.testing.strategies import generic, seeds
@@ -70,7 +71,7 @@ def operands_and_domains(op):
 
     def operands(constant, *floats):
         if op.name == "alias":  # Its second operand is the first one's numbers.
-            return *floats, floats[0].data if hasattr(floats[0], "grad") else floats[0]
+            return *floats, floats[0].data if isinstance(floats[0], Value) else floats[0]
         remaining = iter(floats)
         return [next(remaining) if has_rule else constant for has_rule in tracked]
 
@@ -142,6 +143,21 @@ def test_rule_on_examples(name, seed):
 
         assert_passes(function, *(operands[i] for i in floats))
     assert checked >= {i for i, rule in enumerate(op.rules) if rule}, "A rule is never used."
+
+
+@pytest.mark.parametrize("name", OTHERS)
+def test_rule_gives_what_the_sweep_gives(name):
+    """The sweep has a short cut for some rules, but explanations and audits call them all."""
+    op, rng = REGISTRY[name], np.random.default_rng(0)
+    for make in EXAMPLES.get(name, ()):
+        operands, params = make(rng)
+        nodes = [Value(x) if is_tracked(op, i, x) else x for i, x in enumerate(operands)]
+        out = apply(op, *nodes, **params)
+        out.backward(g := generic(rng, out.shape))
+        for position, node in enumerate(nodes):
+            if isinstance(node, Value):
+                pulled = op.pull(position, ARRAYS, g, np.asarray(out.data), operands, params)
+                np.testing.assert_allclose(unbroadcast(pulled, node.shape), node.grad, atol=1e-12)
 
 
 def is_tracked(op, position, operand):

@@ -143,9 +143,10 @@ def test_printed_digits(net):
     assert not bp.audit(net.loss, {"z2": off}).ok
     assert not bp.audit(net.loss, {"z2": net.dz2 * (1 + 1e-6)}).ok
     x = Value(1.0, label="x")
-    for slope, claim, ok in [(0.46, 0.5, False), (0.3, 0, False), (1e-9, 0, False), (6.4, 6, False),
-                             (0.00188, 0.002, True), (12345.678, 12300, True)]:  # fmt: skip
-        assert bp.audit(slope * x, {"x": claim}).ok == ok
+    for slope, claim in [(0.46, 0.5), (0.3, 0), (1e-9, 0), (6.4, 6), (126, 125)]:
+        assert not bp.audit(slope * x, {"x": claim}).ok
+    for slope, claim in [(0.00188, 0.002), (12345.678, 12300), (0.13328, 0.1332)]:
+        assert bp.audit(slope * x, {"x": claim}).ok
 
 
 def test_a_model_by_value_and_by_path():

@@ -19,7 +19,7 @@ from tinygrad_bp.engine import Value
 # Work is counted in small steps replayed: for one stage of a search, and for all the searches
 # after the first.
 _STAGE_WORK, _LATER_WORK = 60_000, 200_000
-_MAX_PLACES = 16
+_MAX_PLACES = 24
 
 
 class Diagnosis:
@@ -97,9 +97,17 @@ class Diagnosis:
         return found
 
     def _own_steps(self, node: Value) -> set[Value]:
-        """The steps behind a claim in which a slip would go on into other claims."""
-        steps = set(self.graph.between([node], self.claims.known)) - self.vouched
-        return {s for s in steps if s is self.graph.loss or not self.graph.steps[s].weighs_or_sums}
+        """The steps behind a claim in which a slip would go on into other claims.
+
+        They begin at the loss or an activation. Straight from a known gradient, people work out
+        each operand of a weighted sum by itself.
+        """
+        graph, own = self.graph, set[Value]()
+        for step in graph.between([node], self.claims.known):
+            begins = step is graph.loss or not graph.steps[step].weighs_or_sums
+            if begins or any(user in own for user, _ in graph.uses[step]):
+                own.add(step)
+        return own - self.vouched
 
     def _reaches(self, node: Value, explanation: Explanation, steps: list[Value]) -> bool:
         """Whether the slip behind this node's claim could lie in one of these steps."""

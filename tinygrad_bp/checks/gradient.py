@@ -180,7 +180,8 @@ def _report(check: Comparison, finding: Finding) -> GradientReport:
     if check.y.size > 1:
         result = "a weighted sum of the results" if check.mixed else _result(check, finding.row)
         what = f"the derivative of {result} with respect to {place}"
-    measured = f"finite differences give {slope.value + 0:.8g} ± {slope.error:.1g}"
+    error = max(slope.error, slope.worst_error) if finding.why else slope.error
+    measured = f"finite differences give {slope.value + 0:.8g} ± {error:.1g}"
     if finding.verdict == "fail":
         reason = f"{what} is {finding.claimed + 0:.8g}, but {measured}."
     elif slope.trouble:
@@ -188,5 +189,5 @@ def _report(check: Comparison, finding: Finding) -> GradientReport:
         reason = f"{preposition} {place} {slope.trouble}. Check at another point."
     else:
         reason = f"{what} is {finding.claimed + 0:.8g} and {measured}, but {finding.why}."
-    numbers = float(finding.claimed), float(slope.value), float(slope.error)
+    numbers = float(finding.claimed), float(slope.value), float(error)
     return GradientReport(finding.verdict, reason, name, None if along else index, *numbers)

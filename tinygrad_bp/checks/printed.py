@@ -23,8 +23,8 @@ def _digits(x: Any) -> tuple[int, int] | None:
 def roundings(claims: list[Any]) -> list[Any]:
     """For each claim, how far each element may be from the number that it was rounded from.
 
-    >>> [float(r) for r in roundings([np.array(0.1332), np.array(6.0), np.array(np.pi)])]
-    [0.0001, 5e-05, 0.0]
+    >>> np.array(roundings([np.array(0.1332), np.array(6.0), np.array(np.pi)]))
+    array([9.9e-05, 5.0e-05, 0.0e+00])
     """
     found = [_digits(claim) for claim in claims]
     # 0.5 and 0 don't show their precision. Take it from the other claims, or as two digits.
@@ -45,5 +45,5 @@ def _rounding(claim: Any, decimals: int, significant: int, usual: int | None) ->
         size = np.where(np.isfinite(claim), abs(claim.astype(float)), 0)
         with np.errstate(divide="ignore"):
             unit = np.maximum(unit, 10.0 ** (np.floor(np.log10(size)) - significant + 1))
-    # With three digits or more, the last may be cut off, or be off by one from rounded inputs.
-    return unit if significant > 2 else unit / 2
+    # With three digits or more, the last may have been cut off. A whole unit is still an error.
+    return unit * (0.99 if significant > 2 else 0.5)

@@ -16,6 +16,7 @@ from tinygrad_bp.engine.node import ancestors, is_leaf
 from tinygrad_bp.engine.sweep import has_nan, sweep
 from tinygrad_bp.errors import InputError
 from tinygrad_bp.nn import Module
+from tinygrad_bp.transforms.custom import Primitive
 
 Function = Callable[..., Any]
 _UPSTREAM = -0.5  # With a seed of 1, a rule that forgets its upstream gradient would pass.
@@ -47,6 +48,8 @@ def leaf_names(structure: tree.Structure, name: str) -> Iterator[str]:
 
 
 def _argument_names(function: Function, count: int) -> list[str]:
+    if isinstance(function, Primitive):
+        function = function.op.forward.function  # type: ignore[attr-defined]
     try:
         parameters = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
