@@ -23,7 +23,7 @@ def diagnose(
     """Where a NaN or infinity began, the gradient's size by layer, and what passes no gradient.
 
     The models that computed `loss` are found from its graph. Pass `model`, a Module or a list of
-    Modules and Values, to learn of other parameters that the loss doesn't reach. No `.grad` changes.
+    Modules and Values, to learn of other parameters that it doesn't reach. No `.grad` changes.
 
     >>> x = Value([4.0, 0.0], label="x")
     >>> fault = diagnose(np.sqrt(x).sum()).fault

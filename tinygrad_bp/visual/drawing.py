@@ -54,7 +54,9 @@ def draw(
         return drawing.picture(grads, direction)
     seed = None if root.size == 1 else computed_grad(root)
     backward = Backward("draw with edges=True", outline, seed)
-    return drawing.picture(backward.grads, direction, backward.contributions(drawing.whole_edges))
+    # Watching a sweep is slow, and few edges of a graph folded by stage stand alone.
+    flows = {} if drawing.folding.by_stage else backward.contributions(drawing.whole_edges)
+    return drawing.picture(backward.grads, direction, flows)
 
 
 class Drawing:

@@ -139,7 +139,8 @@ def backward_faults(backward: Backward) -> list[Fault]:
     if not is_finite(grads[latest]):
         # No bad contribution led here. Every one was finite, and so their sum overflowed.
         return [_unexplained(outline, latest, grads[latest])]
-    return _backward_report(outline, *leading[-1], grads[latest])
+    node, position, flow = leading[-1]
+    return _backward_report(outline, node, position, flow, grads[node])
 
 
 def _fine(grad: Any) -> bool:
@@ -197,7 +198,8 @@ def _operand_name(outline: Outline, node: Any, operand: Any) -> str:
     if not isinstance(operand, Value):
         return outline.names.of_array(operand) or "a constant"
     source = outline.result_of[operand]
-    return f"its {operand._op.name}" if source is outline.result_of[node] else source.name
+    hidden = source is outline.result_of[node] and operand._op
+    return f"its {printable(hidden.name)}" if hidden else source.name
 
 
 def _report(

@@ -10,6 +10,7 @@ from tinygrad_bp.engine import Value
 from tinygrad_bp.engine.node import call_of, output_of
 from tinygrad_bp.engine.sweep import saved_arguments, sweep
 from tinygrad_bp.ops import ARRAYS, REGISTRY
+from tinygrad_bp.ops.elementwise import maximum, minimum
 from tinygrad_bp.visual.outline import Edge, Outline, Result
 from tinygrad_bp.visual.symbols import (
     SIGNS,
@@ -35,7 +36,7 @@ def expression(result: Result, outline: Outline, digits: int) -> str:
     name = printable(result.op)
     if len(acting) != 1 or len(result.inner) > len(inner) or acting[0]._op.variadic:
         operands = [edge.source.name for edge in result.inputs[: _MOST_OPERANDS + 1]]
-        return _call(name, operands + _given_arrays(result, outline, digits))
+        return _call(name, operands + _given_constants(result, outline, digits) + _axis(result))
 
     node = acting[0]
     operands = [_operand(x, data, result, outline, digits) for x, data in _operands(node)]
@@ -50,10 +51,19 @@ def expression(result: Result, outline: Outline, digits: int) -> str:
         key = params.get("key") or operands[1:]
         return operands[0] + index_text(tuple(key))
     if name != node._op.name:
-        operands = [edge.source.name for edge in result.inputs]  # Its constants are its own.
-    if isinstance(axis := params.get("axis"), tuple) and np.size(result.value) > 1:
-        operands.append(f"axis={axis[0] if len(axis) == 1 else axis}")
-    return _call(name, operands)
+        operands = [edge.source.name for edge in result.inputs]
+        operands += _given_constants(result, outline, digits)
+    return _call(name, operands + _axis(result))
+
+
+def _axis(result: Result) -> list[str]:
+    """The axis argument, where the result's primitives agree on one and it matters."""
+    inner = (node for node in result.inner[:_MOST_PRIMITIVES] if node._op.kind == "axis")
+    axes = {tuple(np.atleast_1d(call_of(node)[2].get("axis", ())).tolist()) for node in inner}
+    if len(axes) != 1 or np.size(result.value) == 1 or np.ndim(result.inputs[0].source.value) < 2:
+        return []
+    (axis,) = axes
+    return [f"axis={axis[0] if len(axis) == 1 else axis}"]
 
 
 def _call(name: str, operands: list[str]) -> str:
@@ -79,15 +89,20 @@ def _operand(x: Any, data: Any, result: Result, outline: Outline, digits: int) -
     return outline.names.of_constant(data, digits)
 
 
-def _given_arrays(result: Result, outline: Outline, digits: int) -> list[str]:
+def _given_constants(result: Result, outline: Outline, digits: int) -> list[str]:
     """The constants of a composed function that look like arguments, such as a loss's targets."""
+    inner = result.inner[:_MOST_PRIMITIVES][::-1]
+    if all(node._op in (maximum, minimum) for node in inner):  # The bounds of `clip`.
+        pairs = (pair for node in inner for pair in _operands(node))
+        bounds = (data for x, data in pairs if not isinstance(x, Value))
+        return [outline.names.of_constant(data, digits) for data in bounds]
     shapes = {np.shape(edge.source.value) for edge in result.inputs[:1]}
     found = [
         outline.names.of_constant(data, digits)
-        for node in result.inner[:_MOST_PRIMITIVES][::-1]
+        for node in inner
         for x, data in _operands(node)[:_MOST_OPERANDS]
-        if not isinstance(x, Value) and np.ndim(data)
-        if outline.names.of_array(data) or (data.shape in shapes and data.dtype.kind == "f")
+        if isinstance(x, np.ndarray | np.generic)  # Its own constants are Python numbers.
+        if outline.names.of_array(data) or (x.shape in shapes and x.dtype.kind == "f")
     ]
     return found[:1]
 
@@ -187,7 +202,10 @@ class _Derivation:
         others = tuple(x for x in factors.above if x.text != _UPSTREAM)
         sides = [x.text for x in whole.matrices]
         if len(others) < len(factors.above):
-            return self._filled(SCALED, replace(factors, above=others).symbol(whole.value))
+            value = whole.value
+            if is_silent("reshape", value, ones):
+                value = np.reshape(value, np.shape(ones))
+            return self._filled(SCALED, replace(factors, above=others).symbol(value))
         if _UPSTREAM in sides:
             side = sides.index(_UPSTREAM)
             return self._filled((ON_RIGHT, ON_LEFT)[side], whole.matrices[1 - side])

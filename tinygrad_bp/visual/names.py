@@ -30,10 +30,14 @@ class Names:
 
         self.models = list({id(model): model for model in called}.values())
         self.paths: dict[Any, str] = {}
-        owners = [model for model in self.models if self.parameters_of(model)]
+        # A layer that was also called on its own still takes its names from its model.
+        owners, claimed = set(), set[Any]()
+        for model in sorted(self.models, key=lambda model: -len(self.parameters_of(model))):
+            if not claimed.issuperset(self.parameters_of(model)):
+                claimed.update(self.parameters_of(model))
+                owners.add(id(model))
         seen: Counter[str] = Counter()
-        # A model claims its parameters before a layer of it that was also called directly.
-        for model in sorted(owners, key=lambda model: -len(self.parameters_of(model))):
+        for model in (model for model in self.models if id(model) in owners):
             kind = type(model).__name__
             seen[kind] += 1
             prefix = self._modules.get(id(model), (f"{kind}{seen[kind]}",))[0]

@@ -236,11 +236,12 @@ class _Diagram:
         along = 1 / (after + 1) if before >= after else before / (before + 1)
         for (j, k), weight in weights.items():
             strength = abs(weight) / largest if math.isfinite(weight) else 1
+            opacity = 130 + 110 * strength if labelled else 40 + 170 * strength
             colour = style.BLUE if weight >= 0 else style.FAULT_LINE if weight < 0 else INK
             self.graph.edge(
                 f"unit{i - 1}_{j}",
                 f"unit{i}_{k}",
-                color=f"{colour}{round(130 + 110 * strength if labelled else 40 + 170 * strength):x}",
+                color=f"{colour}{round(opacity):x}",
                 penwidth=f"{(0.9 if labelled else 0.4) + (3 if labelled else 2) * strength:.2f}",
                 style="solid" if weight >= 0 else "dashed",
             )

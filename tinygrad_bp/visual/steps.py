@@ -123,8 +123,10 @@ def _step(backward: Backward, edge: Edge, arrived: list[Any], paths: int, digits
     title = f"{target.name} = {expression(target, backward.outline, digits)}, back to {source.name}"
     if sum(other.source is source for other in target.inputs[:_MOST_TERMS]) > 1:
         title += f" (operand {edge.uses[0][1] + 1})"
-    numbers = [_own(x) for x in (upstream, local.value, flow, gradient)]
-    return Step(target.name, source.name, *numbers[:2], local.formula, *numbers[2:], title, rows)
+    upstream, factor, flow, gradient = map(_own, (upstream, local.value, flow, gradient))
+    return Step(
+        target.name, source.name, upstream, factor, local.formula, flow, gradient, title, rows
+    )
 
 
 def _product(joint: str, upstream: Any, local: Any, flow: Any) -> list[Any]:
@@ -132,6 +134,8 @@ def _product(joint: str, upstream: Any, local: Any, flow: Any) -> list[Any]:
     pair = [local, sign, upstream] if joint == ON_LEFT else [upstream, sign, local]
     if joint == SCALED and np.size(local) != np.size(flow):
         return [f"{joint}, summed over the broadcast axes = ", flow]
+    if joint == SCALED and np.size(upstream) > 1 and np.shape(upstream) != np.shape(local):
+        return [f"{joint}, with upstream repeated along the reduced axes = ", flow]
     if joint == SCALED and not is_finite(local) and is_finite(flow):
         return [f"{joint}, but 0 for elements that were discarded = ", flow]
     if grid(upstream, 1) and grid(local, 1):

@@ -49,7 +49,7 @@ class Symbol:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return np.shape(self.value)
+        return tuple(np.shape(self.value))
 
     @property
     def ndim(self) -> int:
@@ -158,7 +158,7 @@ def _is_number(x: Symbol) -> bool:
 def is_silent(name: str, before: Any, after: Any) -> bool:
     """Whether an op is bookkeeping that a textbook would not write."""
     if name == "reshape":
-        return np.squeeze(before).shape == np.squeeze(after).shape
+        return bool(np.squeeze(before).shape == np.squeeze(after).shape)
     return name in ("broadcast", "cast", "copy", "alias")
 
 
