@@ -38,6 +38,7 @@ LISTS = [
     "np.diff([p[0], p[1], p[2]]).prod()",
     "np.sum(np.clip([p[0], p[1]], 0, 1) * np.floor([p[3], p[1]]))",
     "np.sum(np.where([True, False], [p[0], p[1]], [p[2], p[3]]))",
+    "np.nanmean([p[0], p[1] ** 2]) * np.round([p[3]])[0]",
     "np.nansum([p[0], np.nan, p[1] ** 2])",
     "np.sum(np.asarray(p) ** 2)",
     "np.sum(np.concatenate([[p[0]], p[1:] ** 2, [1.0]]))",

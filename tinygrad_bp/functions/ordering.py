@@ -138,14 +138,16 @@ def _quantile(skip_nan: bool, whole: int) -> Function:
         q = float_array(within(q, 0, whole, "q")) / whole
         element, length, shape = _ranked(a, axis, keepdims, skip_nan)
         place, last = _PLACES[method](length, ravel(q)), length - 1
-        place = np.where(place < 0, 0, np.where(place > last, last, place))
+        below = place < 0
+        place = np.where(below, 0, np.where(place > last, last, place))
         if method in _PICKS_ONE:
             result = element(place)
         else:
             rank = np.floor(place)
             if isinstance(q, Value):  # At the top, q's slope is that of the last interval.
                 rank = np.minimum(rank, np.maximum(last - 1, 0))
-            low, high = (float_array(element(i)) for i in (rank, np.minimum(rank + 1, last)))
+            following = np.where(below, 0, np.minimum(rank + 1, last))
+            low, high = float_array(element(rank)), float_array(element(following))
             part = in_dtype(place - rank, dtype)
             if not isinstance(q, Value):  # A neighbour with no weight is discarded.
                 high = np.where(part == 0, detached(high), high)
