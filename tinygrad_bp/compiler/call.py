@@ -1,19 +1,22 @@
 """Runs a function once on stand-ins, and describes that call as a program with ports."""
 
 import inspect
+import operator
 from collections.abc import Callable
+from dataclasses import is_dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tinygrad_bp import tree
 from tinygrad_bp.compiler.captured import Captured
+from tinygrad_bp.compiler.changes import Changes
 from tinygrad_bp.compiler.flatten import Flattener
-from tinygrad_bp.compiler.guards import ATOMS
+from tinygrad_bp.compiler.guards import ATOMS, is_constant
 from tinygrad_bp.compiler.trace import Trace
 from tinygrad_bp.engine import Node, Traced, Value, as_operand, current_mode, switched
 from tinygrad_bp.engine.intake import as_array
-from tinygrad_bp.engine.node import is_leaf
+from tinygrad_bp.engine.node import Shared, is_leaf
 from tinygrad_bp.errors import Error, TraceError
 from tinygrad_bp.program import Port, Program, needed
 
@@ -29,21 +32,61 @@ class Argument(NamedTuple):
 class TracedCall:
     """Everything that later calls need in order to do what this one did."""
 
-    def __init__(self, function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> None:
+    def __init__(
+        self, function: Callable[..., Any], args: Any, keywords: dict[str, Any], first: bool = True
+    ) -> None:
+        """`first` is False for the trial of a second call, which must assign nothing new."""
         self.name = getattr(function, "__name__", type(function).__name__)
-        self.trace = trace = Trace()
+        changes = self._observe(function, args, keywords)
+        if self.captured.is_outdated:
+            changes = self._observe(function, args, keywords)
+        self.effects = changes.assignments  # Each call must `restore` these.
+        has_text = self.trace.formatted and any(isinstance(x.expected, str) for x in self.effects)
+        if changes.obstacles or has_text or (self.effects and not first):
+            raise changes.refusal()
+        if self.effects:
+            # model.eval() leaves nothing for a second call to change. A counter does.
+            try:
+                for effect in self.effects:
+                    effect.restore()
+                TracedCall(function, args, keywords, first=False)
+            finally:
+                changes.undo()
+        if first:
+            self._refuse_aliases()
+            self._make_program()
+
+    def _observe(
+        self, function: Callable[..., Any], args: Any, keywords: dict[str, Any]
+    ) -> Changes:
+        """Trace the call, and leave Python's state as it was."""
+        self.trace = Trace()
         leaves, self.structure = tree.flatten((args, keywords))
         names = _leaf_names(function, args, keywords)
         self.arguments = [self._argument(*pair) for pair in zip(names, leaves, strict=True)]
-        objects = {
-            x.name: x.given
+        objects = [
+            (x.name, x.given)
             for x in self.arguments
-            if x.stand_in is None and not isinstance(x.given, Value)
-        }
-        self.captured = Captured({self.name: function, **objects})
+            if x.stand_in is None and type(x.given) is not Value
+        ]
+        kinds = [(type(x).__name__, type(x)) for x in _special_containers((args, keywords))]
+        self.captured = Captured([(self.name, function), *objects, *kinds])
+        try:
+            self._run(function, args, keywords)
+        finally:
+            changes = Changes(self.captured)
+        return changes
 
+    def _run(self, function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> None:
+        trace = self.trace
         given = [x.given if x.stand_in is None else x.stand_in for x in self.arguments]
         rebuilt = tree.unflatten(self.structure, given)
+        for old, new in zip(*map(_special_containers, ((args, keywords), rebuilt)), strict=True):
+            if _extras(old) != _extras(new):
+                raise TraceError(
+                    f"jit cannot rebuild the {type(old).__name__} given to {self.name}, which "
+                    "holds more than its items. Pass a plain list, tuple or dict."
+                )
         try:
             with switched(trace=trace), np.errstate(all="ignore"):
                 self.results, self.result_structure = tree.flatten(
@@ -52,21 +95,29 @@ class TracedCall:
                 trace.finish()
                 self.outputs = self._outputs()
         except Exception as error:
-            self.captured.undo_changes()
             if trace.refusals and not isinstance(error, Error):
                 raise trace.refusals[0] from error
             raise
-        if refusal := self.captured.undo_changes():
-            raise refusal
         after, structure = tree.flatten(rebuilt)
-        if structure != self.structure or any(
-            x is not y for x, y in zip(after, given, strict=True)
-        ):
+        if structure != self.structure or not all(map(operator.is_, after, given)):
             raise TraceError(
                 f"jit cannot repeat {self.name}'s change to a list or dict argument. "
                 "Return a new one."
             )
-        self._make_program()
+
+    def _refuse_aliases(self) -> None:
+        """A captured array is a constant, so it must not be the memory of a Value that changes."""
+        held = [getattr(*cell) for cell in self.trace.written if self.trace.is_earlier(cell[0])]
+        lent = [x.array for x in held if isinstance(x, Shared)]
+        for guard in self.captured.guards:
+            if type(guard.holder) is np.ndarray and any(
+                np.may_share_memory(guard.holder, x) for x in lent
+            ):
+                raise TraceError(
+                    f"jit cannot follow {guard.path}, the .data or .grad of a Value that the "
+                    f"function changes, {self.captured.place(guard.path)}\n"
+                    "Read the attribute itself inside the function, or keep a .copy()."
+                )
 
     def _argument(self, name: str, x: Any) -> Argument:
         is_number = type(x) is float or (type(x) is int and abs(x) < 2**63)
@@ -102,8 +153,8 @@ class TracedCall:
             elif type(result) is Traced:
                 result.example(current_mode())
                 outputs[position] = result
-            elif not isinstance(result, (*ATOMS, np.ndarray)) or (
-                isinstance(result, str) and trace.formatted
+            elif not (isinstance(result, np.ndarray) or is_constant(result)) or (
+                trace.formatted and (isinstance(result, str) or is_dataclass(result))
             ):
                 raise TraceError(
                     f"jit cannot rebuild the {type(result).__name__} that {self.name} returns. "
@@ -165,7 +216,7 @@ class TracedCall:
         constants = [x.value.tobytes() for x in self.program.instructions if x.value is not None]
         steps = [(x.op, repr(x.params), x.shape) for x in self.program.instructions]
         plain = [
-            np.asarray(x).tobytes() if x is not None else x
+            x.tobytes() if isinstance(x, np.ndarray) else repr(x)
             for x in self.results
             if not isinstance(x, Node)
         ]
@@ -181,3 +232,16 @@ def _leaf_names(function: Callable[..., Any], args: Any, keywords: dict[str, Any
         leaves, structure = tree.flatten(argument)
         names += [f"{name}[{i}]" for i in range(len(leaves))] if structure else [name]
     return names
+
+
+def _special_containers(arguments: Any) -> list[Any]:
+    """Those of a subclass of list, tuple or dict, which may have methods and attributes."""
+    found = [arguments]
+    for container in found:
+        items = container.values() if isinstance(container, dict) else container
+        found += [x for x in items if isinstance(x, list | tuple | dict)]
+    return [x for x in found if type(x) not in (list, tuple, dict)]
+
+
+def _extras(container: Any) -> Any:
+    return set(getattr(container, "__dict__", ())), getattr(container, "default_factory", None)

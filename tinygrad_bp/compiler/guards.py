@@ -1,8 +1,13 @@
 """Conditions on the Python state that a traced function read, as code that tests them."""
 
+import dataclasses
 import operator
+import pickle
+import random
+import types
 from collections.abc import Callable
-from contextlib import suppress
+from enum import Enum
+from fractions import Fraction
 from keyword import iskeyword
 from typing import Any, NamedTuple
 
@@ -11,6 +16,7 @@ import numpy as np
 from tinygrad_bp.engine.node import same_bits
 
 ABSENT = object()
+EMPTY_CELL = types.CellType()
 ATOMS = (int, float, complex, str, bytes, bool, type(None), np.generic)
 
 
@@ -61,20 +67,47 @@ class Code:
         return made.popitem()[1]  # type: ignore[no-any-return]
 
 
-def same_atom(x: Any, y: Any) -> bool:
-    """Whether two numbers or strings cannot be told apart, as 1 and 1.0 or 0.0 and -0.0 can."""
-    return type(x) is type(y) and repr(x) == repr(y)
+def _parts(x: Any) -> Any:
+    """What an immutable container is made of, or None for anything else."""
+    if type(x) is tuple:
+        return x
+    if type(x) in (slice, range):
+        return x.start, x.stop, x.step
+    if getattr(getattr(type(x), "__dataclass_params__", None), "frozen", False):
+        return [getattr(x, field.name, ABSENT) for field in dataclasses.fields(x)]
+    return None
+
+
+def is_constant(x: Any) -> bool:
+    """Whether nothing about it can change, so that an equal object may take its place."""
+    parts = _parts(x)
+    if parts is None:
+        return isinstance(x, (*ATOMS, np.dtype, Fraction, Enum))
+    return all(map(is_constant, parts))
+
+
+def _same_constant(x: Any, y: Any) -> bool:
+    """Whether `x` cannot be told from the constant `y`, as 1 and 1.0 or 0.0 and -0.0 can."""
+    if type(x) is not type(y):
+        return False
+    parts = _parts(y)
+    if parts is None:
+        return repr(x) == repr(y)
+    return len(_parts(x)) == len(parts) and all(map(_same_constant, _parts(x), parts))
+
+
+def _same_method(x: Any, y: types.MethodType) -> bool:
+    return type(x) is types.MethodType and x == y
 
 
 def identical(code: Code, expression: str, expected: Any) -> str:
-    """The condition that an expression still gives `expected`."""
+    """The condition that an expression still gives `expected`, or its like."""
     name = code.name(expected)
-    alike = (
-        f" or {code.name(same_atom)}({expression}, {name})"
-        if isinstance(expected, (*ATOMS, np.dtype))
-        else ""
-    )
-    return f"{expression} is {name}{alike}"
+    is_method = type(expected) is types.MethodType  # Each `model.forward` is a new object.
+    if not (is_method or is_constant(expected)):
+        return f"{expression} is {name}"
+    alike = code.name(_same_method if is_method else _same_constant)
+    return f"{expression} is {name} or {alike}({expression}, {name})"
 
 
 class Guard:
@@ -88,7 +121,11 @@ class Guard:
         raise NotImplementedError
 
     def restore(self) -> None:
-        """Make it hold again, after a refused call."""
+        """Make it hold again."""
+
+    def assignments(self) -> list["Guard"]:
+        """Guards on what has been assigned since, if that is all that broke this one."""
+        return []
 
 
 class Attribute(Guard):
@@ -101,25 +138,81 @@ class Attribute(Guard):
         return identical(code, f"getattr({holder}, {code.name(key)})", self.expected)
 
     def restore(self) -> None:
-        if getattr(self.holder, self.key, ABSENT) is not self.expected:
-            setattr(self.holder, self.key, self.expected)
+        setattr(self.holder, self.key, self.expected)
+
+    def assignments(self) -> list[Guard]:
+        return [Attribute(self.path, self.holder, self.key, getattr(self.holder, self.key, ABSENT))]
 
 
 class Entry(Guard):
     """`holder[key] is expected`, or that there is no such key."""
 
+    @property
+    def mapping(self) -> Any:
+        """Where the key is looked up."""
+        return self.holder
+
     def condition(self, code: Code) -> str:
-        holder, key = code.name(self.holder), code.name(self.key)
+        mapping, key = code.name(self.mapping), code.name(self.key)
         if self.expected is ABSENT:
-            return f"{key} not in {holder}"
-        return identical(code, f"{holder}[{key}]", self.expected)
+            return f"{key} not in {mapping}"
+        return identical(code, f"{mapping}[{key}]", self.expected)
 
     def restore(self) -> None:
-        with suppress(TypeError):  # A class's namespace is read-only.
-            if self.expected is ABSENT:
-                self.holder.pop(self.key, None)
-            else:
-                self.holder[self.key] = self.expected
+        if self.expected is ABSENT:
+            self.holder.pop(self.key, None)
+        else:
+            self.holder[self.key] = self.expected
+
+    def assignments(self) -> list[Guard]:
+        return [type(self)(self.path, self.holder, self.key, self.mapping.get(self.key, ABSENT))]
+
+
+class Member(Entry):
+    """An entry in the namespace of a module, class or function."""
+
+    @property
+    def mapping(self) -> Any:
+        return vars(self.holder)
+
+    def restore(self) -> None:
+        if self.expected is not ABSENT:
+            setattr(self.holder, self.key, self.expected)
+        elif self.key in self.mapping:
+            delattr(self.holder, self.key)
+
+
+class Empty(Guard):
+    """A closure cell has not been assigned to."""
+
+    def condition(self, code: Code) -> str:
+        return f"{code.name(self.holder)} == {code.name(EMPTY_CELL)}"
+
+    def restore(self) -> None:
+        del self.holder.cell_contents
+
+
+class Draws(Guard):
+    """Nothing has been drawn from a random generator."""
+
+    def condition(self, code: Code) -> str:
+        state = f"{code.name(pickle.dumps)}({code.name(state_of)}({code.name(self.holder)}))"
+        return f"{state} == {code.name(pickle.dumps(self.expected))}"
+
+    def restore(self) -> None:
+        if isinstance(self.holder, np.random.Generator):
+            self.holder.bit_generator.state = self.expected
+        elif isinstance(self.holder, random.Random):
+            self.holder.setstate(self.expected)
+        else:
+            self.holder.set_state(self.expected)
+
+
+def state_of(generator: Any) -> Any:
+    """What `Draws` compares."""
+    if isinstance(generator, np.random.Generator):
+        return generator.bit_generator.state
+    return generator.getstate() if isinstance(generator, random.Random) else generator.get_state()
 
 
 class Reading(Guard):
@@ -130,7 +223,7 @@ class Reading(Guard):
 
 
 class Keys(Guard):
-    """An object has gained no attribute. `holder` is its `__dict__`."""
+    """An object has gained no attribute. `holder` is its `__dict__`, and `key` its path."""
 
     def condition(self, code: Code) -> str:
         return f"len({code.name(self.holder)}) == {len(self.expected)}"
@@ -138,6 +231,10 @@ class Keys(Guard):
     def restore(self) -> None:
         for key in set(self.holder) - set(self.expected):
             del self.holder[key]
+
+    def assignments(self) -> list[Guard]:
+        added = [(key, x) for key, x in self.holder.items() if key not in self.expected]
+        return [Entry(f"{self.key}.{key}", self.holder, key, x) for key, x in added]
 
 
 class Items(Guard):
@@ -154,7 +251,7 @@ class Items(Guard):
 
     def restore(self) -> None:
         holder, items = self.holder, self.expected
-        if _same_items(holder, items) or not hasattr(holder, "clear"):
+        if not hasattr(holder, "clear"):
             return
         holder.clear()
         if hasattr(holder, "keys"):
@@ -176,7 +273,7 @@ def _same_items(holder: Any, expected: list[Any]) -> bool:
     return len(items) == len(expected) and (
         all(map(operator.is_, items, expected))
         or all(
-            x is y or (isinstance(y, ATOMS) and same_atom(x, y))
+            x is y or (isinstance(y, ATOMS) and _same_constant(x, y))
             for x, y in zip(items, expected, strict=True)
         )
     )
@@ -193,7 +290,7 @@ class Numbers(Guard):
         return f"{code.name(_same_numbers)}({holder}, {code.name(expected)})"
 
     def restore(self) -> None:
-        if type(self.holder) is np.ndarray and not _same_numbers(self.holder, self.expected):
+        if isinstance(self.holder, np.ndarray):
             self.holder[...] = self.expected
 
 

@@ -23,6 +23,7 @@ class Trace:
     def __init__(self) -> None:
         self.start = next_serial()
         self.refusals: list[TraceError] = []
+        self.failures: list[str] = []  # The lines at which an op raised because of its numbers.
         self.formatted = False  # Whether traced numbers were turned into text.
         self.checks: list[Node] = []
         self.integers: set[Node] = set()  # The integer arguments.
@@ -113,6 +114,11 @@ class Trace:
         """Raise if the call did something that the trace does not show."""
         if self.refusals:
             raise self.refusals[0]
+        if self.failures:
+            raise TraceError(
+                f"jit cannot follow the handling of an error that depends on traced data, at "
+                f"{self.failures[0]}\nCatch it outside the function."
+            )
         for lent in self._lent.values():
             if line := lent.memory["overwritten"]:
                 raise TraceError(
