@@ -50,7 +50,7 @@ def first_losses(step):
 
 
 def scalar_network(batch):
-    """Points, their classes, and for each layer a matrix with one neuron's weights and bias a row."""
+    """Points, their classes, and for each layer a row of weights and bias per neuron."""
     rng = np.random.default_rng(0)
     layers = [rng.uniform(-1, 1, (n, m + 1)).tolist() for m, n in pairwise([2, 16, 16, 1])]
     return rng.normal(size=(batch, 2)).tolist(), [(-1.0) ** (i + 1) for i in range(batch)], layers

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -302,3 +303,34 @@ def test_a_check_inside_vmap_covers_every_example(jit):
     for function in (losses, compiled):
         with pytest.raises(RangeError, match="targets"):
             function(np.zeros(3), np.array([0.0, 1.0, 2.0]))
+
+
+NAMED = {1: 0.5, "layer2": 3.0}
+AS_PYTHON_DOES = [
+    lambda x, a, b: x * 0.5 ** (a // b) + a % b + divmod(a, b)[1] + (a & b),
+    lambda x, a, b: x * ((a > b) * 1.5) + ((a >= b) + (a != 0)) - (a == b),
+    lambda x, a, b: x * round(a / b) + round(a / b, 1),
+    lambda x, a, b: x * NAMED.get(a, 7.0) + NAMED.get(f"layer{b}", 0.0) + (a in {1, 2}),
+    lambda x, a, b: x * max(a, b) if a > 1 else -x,
+    lambda x, a, b: x * isinstance(x, np.ndarray) + isinstance(a / b, float) + np.isscalar(a),
+]
+
+
+@pytest.mark.parametrize("function", AS_PYTHON_DOES)
+def test_traced_numbers_act_as_python_numbers(jit, function):
+    compiled, x = jit(function), X.astype("f")
+    for a, b in [(1, 2), (7, 2), (-3, 4), (4, 4)]:
+        assert_array_equal(compiled(x, a, b), function(x, a, b), strict=True)
+
+
+def test_threads_that_use_different_traces_take_turns(jit):
+    calls = Value(0.0)
+
+    @jit
+    def step(x):
+        calls.data += 1
+        return np.tanh(x @ x.T).sum()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(step, [np.ones((40 + n % 2, 40)) for n in range(1000)]))
+    assert calls.data == 1000

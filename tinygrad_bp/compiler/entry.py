@@ -4,7 +4,6 @@ It is straight-line code, specific to one trace, because a small step takes unde
 and a loop over guards would take several.
 """
 
-import threading
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -38,13 +37,13 @@ def bound_ports(call: TracedCall) -> set[int]:
     return bound
 
 
-def make_entry(call: TracedCall, executable: Executable) -> Callable[..., Any]:
+def make_entry(call: TracedCall, executable: Executable, lock: Any) -> Callable[..., Any]:
     """`entry(args, keywords, count)`: the result of the last of `count` runs, or a `Miss`."""
-    return _Writer(call, executable).code.function()
+    return _Writer(call, executable, lock).code.function()
 
 
 class _Writer:
-    def __init__(self, call: TracedCall, executable: Executable) -> None:
+    def __init__(self, call: TracedCall, executable: Executable, lock: Any) -> None:
         self.call, self.executable = call, executable
         self.code = code = Code("def entry(args, keywords, count):")
         self.ports = {key: number for number, key in enumerate(call.keys)}
@@ -62,10 +61,11 @@ class _Writer:
         self._unpack("args", positional, leaves, typed=True)
         self._unpack("keywords", keywords, leaves, typed=True)
         code.require_all(call.captured.guards)
-        code.add(f"with {code.name(threading.Lock())}:")
+        code.add(f"with {code.name(lock)}:")
         code.depth += 1
         self._move_in()
         self._run()
+        code.add(*(f"{code.name(effect.restore)}()" for effect in call.effects))
         code.add(f"return {self._rebuilt(call.result_structure, iter(range(len(call.results))))}")
 
     def _unpack(

@@ -9,6 +9,7 @@ from tinygrad_bp.engine import Node, Traced
 from tinygrad_bp.engine.node import ancestors, call_of, peek
 from tinygrad_bp.errors import TraceError
 from tinygrad_bp.ops import elementwise, identity
+from tinygrad_bp.ops.constant import checked
 from tinygrad_bp.program import NO_PARAMS, Instruction, constant
 
 _PYTHON_TYPES = {kind: np.dtype(kind) for kind in (float, int, bool)}
@@ -36,6 +37,14 @@ class Flattener:
         found = self.of_node[x]
         if dtype is None or found.dtype == dtype:
             return found
+        if found.dtype.kind == "i" and dtype.kind in "iu":  # NumPy refuses a number that won't fit.
+            limits = {
+                "low": max(np.iinfo(dtype).min, -(2**63)),
+                "high": min(np.iinfo(dtype).max, 2**63 - 1),
+            }
+            self._add(
+                Instruction(checked, (found,), limits | {"what": f"A {dtype}"}, (), found.dtype)
+            )
         return self._add(
             Instruction(elementwise.cast, (found,), {"dtype": dtype}, found.shape, dtype)
         )

@@ -54,7 +54,7 @@ class Compiled:
         self._entry: Callable[..., Any] = lambda *call: _NO_TRACE
         self._hasty = True  # Until a gradient is NaN, traces don't track discarded elements.
         self._causes: Counter[str] = Counter()
-        self._tracing = threading.RLock()
+        self._lock = threading.RLock()
 
     def __call__(self, /, *args: Any, **keywords: Any) -> Any:
         try:
@@ -98,7 +98,7 @@ class Compiled:
                 raise RangeError(
                     "A label, index or other checked number is out of range."
                 ) from None
-            with self._tracing:
+            with self._lock:
                 if self._hasty:
                     self._hasty, self._variants, self._entry = False, [], lambda *call: _NO_TRACE
             return self._dispatch(args, keywords, signal.args[0] if signal.args else count)
@@ -113,7 +113,7 @@ class Compiled:
                         self._prefer(variant)
                     return result
                 misses.append(result.cause)
-            with self._tracing:
+            with self._lock:
                 if self._variants is variants:  # Else another thread has made a trace to try.
                     variant = self._compile(args, keywords, misses[:1])
                     break
@@ -123,7 +123,7 @@ class Compiled:
         return result
 
     def _prefer(self, variant: _Variant) -> None:
-        with self._tracing:
+        with self._lock:
             others = [other for other in self._variants if other is not variant]
             self._variants, self._entry = [variant, *others][:MOST_TRACES], variant.entry
 
@@ -147,7 +147,7 @@ class Compiled:
                 kind = NativeExecutable
             bound = bound_ports(call)
             executable = kind(scalarize(simplify(call.program)), call.name, bound)
-            variant = _Variant(make_entry(call, executable), executable)
+            variant = _Variant(make_entry(call, executable, self._lock), executable)
         self.traces += 1
         self._prefer(variant)
         self._causes.update(causes)

@@ -108,6 +108,12 @@ def apply(op: Op, /, *operands: Any, **params: Any) -> Any:
     try:
         out = op.forward(*saved, **params)
     except (ValueError, IndexError) as error:
+        if (
+            mode.trace
+            and (traced or tracked)
+            and (op is checked or type(error) is np.linalg.LinAlgError)
+        ):
+            mode.trace.failures.append(user_line())  # Other numbers might not fail.
         raise op.explain(error, saved) from None
 
     differentiable = tracked and op.rules and mode.recording

@@ -1,6 +1,5 @@
 """`vmap`: record a function on one example, then replay the recording on the whole batch."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -52,8 +51,8 @@ class Mapping:
         size = len(batches[0])
         results: dict[Node, Any] = dict(zip(self.inputs, batches, strict=True))
         # Each result is dropped after its last use, as a batch of every step may not fit in memory.
-        uses = Counter(x for node in self.steps for x in call_of(node)[0] if isinstance(x, Node))
-        uses.update(y for y in self.outputs if isinstance(y, Node))
+        last_use = {x: y for y in self.steps for x in call_of(y)[0] if isinstance(x, Node)}
+        last_use.update({y: None for y in self.outputs if isinstance(y, Node)})
         for node in self.steps:
             operands, saved, params = call_of(node)
             mapped = [isinstance(x, Node) and x in results for x in operands]
@@ -63,10 +62,8 @@ class Mapping:
             ]
             results[node] = apply_to_batch(node._op, given, mapped, params, size)
             for x, is_mapped in zip(operands, mapped, strict=True):
-                if is_mapped:
-                    uses[x] -= 1
-                    if not uses[x]:
-                        del results[x]
+                if is_mapped and last_use[x] is node:
+                    results.pop(x, None)
         return [
             results[y]
             if isinstance(y, Node) and y in results
