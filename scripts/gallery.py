@@ -19,8 +19,9 @@ IMAGES = Path(__file__).parent.parent / "docs" / "images"
 def gradient_graph():
     """The picture in the README."""
     w, b = Value(0.8), Value(-0.5)
-    out = bp.sigmoid(w * 2 + b)
-    loss = nn.squared_error(out, 1)
+    z = w * 2 + b
+    out = bp.sigmoid(z)
+    loss = nn.mse(out, 1)
     return bp.draw(loss, names=locals(), edges=True, digits=3)
 
 
@@ -33,12 +34,12 @@ def two_two_one():
     z2 = h @ W2
     out = bp.sigmoid(z2)
     loss = nn.squared_error(out, y)
-    loss.backward()
     return loss, locals()
 
 
 def tensors():
     loss, names = two_two_one()
+    loss.backward()
     return bp.draw(loss, names=names)
 
 
@@ -87,11 +88,15 @@ def huge():
     return bp.draw(loss)
 
 
-def network():
+def two_two_one_model():
     model = nn.MLP(2, [2, 1], activation="sigmoid", output="sigmoid", bias=False)
     model.layers[0].weight.data = [[0.4, -0.1], [0.1, -0.1]]
     model.layers[1].weight.data = [[0.06], [-0.4]]
-    return bp.draw_network(model, [1, 1], [1])
+    return model
+
+
+def network():
+    return bp.draw_network(two_two_one_model(), [1, 1], [1])
 
 
 PICTURES = [gradient_graph, tensors, scalars, layers, vanishing, nan, huge, network]

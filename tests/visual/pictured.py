@@ -1,13 +1,17 @@
 """Reads rendered pictures back, and builds the graphs that several test files use."""
 
+import runpy
+from pathlib import Path
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
 
-import tinygrad_bp as bp
-from tinygrad_bp import Value, nn
+from tinygrad_bp import nn
 
+ROOT = Path(__file__).parents[2]
+GALLERY = runpy.run_path(str(ROOT / "scripts" / "gallery.py"))
+two_two_one, two_two_one_model = GALLERY["two_two_one"], GALLERY["two_two_one_model"]
 SVG = "{http://www.w3.org/2000/svg}"
 AWKWARD_LABELS = [
     *(r"\nabla", "trailing\\", r"\N\G\l", "<lambda>", "<b>x</b>", "|x|", "{a|b}", "{0}", "a&lt;b"),
@@ -50,25 +54,6 @@ class Rendered:
     def node(self, name):
         (found,) = [node for node in self.nodes if node.texts[:1] == [name]]
         return found
-
-
-def two_two_one():
-    """The loss of the 2-2-1 worked example, and its variables."""
-    x, y = np.ones(2), np.ones(1)
-    W1, W2 = Value([[0.4, -0.1], [0.1, -0.1]]), Value([[0.06], [-0.4]])
-    z1 = x @ W1
-    h = bp.sigmoid(z1)
-    z2 = h @ W2
-    out = bp.sigmoid(z2)
-    loss = nn.squared_error(out, y)
-    return loss, locals()
-
-
-def two_two_one_model():
-    model = nn.MLP(2, [2, 1], activation="sigmoid", output="sigmoid", bias=False)
-    model.layers[0].weight.data = [[0.4, -0.1], [0.1, -0.1]]
-    model.layers[1].weight.data = [[0.06], [-0.4]]
-    return model
 
 
 def classifier(widths=(8, 3), activation="relu"):

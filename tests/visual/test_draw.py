@@ -82,6 +82,11 @@ def test_constants_sit_inline_and_a_square_has_two_edges():
     assert "squared_error(a, 5)" in drawn(nn.squared_error(a, 5)).node("loss").text
 
 
+def test_arrays_that_a_function_derives_are_not_passed_off_as_its_arguments():
+    loss = nn.binary_cross_entropy(Value([1.0, 2.0], label="z"), np.array([1.0, 0.0]))
+    assert "binary_cross_entropy(z, …)" in drawn(loss).node("loss").text
+
+
 def test_names_come_from_labels_then_models_then_variables():
     model, x = nn.MLP(2, [2, 1], rng=0), Value(np.ones(2))
     first, scales = model.layers[0].weight, [Value(2.0), Value(3.0, label="three")]

@@ -1,13 +1,10 @@
 import re
-import runpy
 import shutil
-from pathlib import Path
 
 import nbclient
 import nbformat
 import numpy as np
-
-ROOT = Path(__file__).parents[2]
+from pictured import GALLERY, ROOT
 
 
 def test_the_tutorial_notebook_goes_from_one_neuron_to_xor(tmp_path):
@@ -28,7 +25,7 @@ def test_the_tutorial_notebook_goes_from_one_neuron_to_xor(tmp_path):
 
 
 def test_one_command_makes_every_image_that_the_docs_show(tmp_path):
-    runpy.run_path(str(ROOT / "scripts" / "gallery.py"))["main"](tmp_path)
+    GALLERY["main"](tmp_path)
     made = {path.name for path in tmp_path.iterdir()}
     made |= set() if shutil.which("chromium") else {"steps.png"}
     pages = "".join(x.read_text("utf-8") for x in [ROOT / "README.md", *ROOT.glob("docs/*.md")])

@@ -24,7 +24,7 @@ from tinygrad_bp.visual.symbols import (
 )
 from tinygrad_bp.visual.text import index_text, number, printable
 
-_MOST_OPERANDS, _MOST_PRIMITIVES, _LONGEST_FORMULA = 4, 40, 60
+_MOST_OPERANDS, _MOST_PRIMITIVES, _LONGEST_FORMULA = 4, 40, 70
 _MOST_RULES = 400
 _UPSTREAM, _OUT = "{0}", "{1}"
 
@@ -96,15 +96,15 @@ def _given_constants(result: Result, outline: Outline, digits: int) -> list[str]
         pairs = (pair for node in inner for pair in _operands(node))
         bounds = (data for x, data in pairs if not isinstance(x, Value))
         return [outline.names.of_constant(data, digits) for data in bounds]
-    shapes = {np.shape(edge.source.value) for edge in result.inputs[:1]}
-    found = [
-        outline.names.of_constant(data, digits)
-        for node in inner
-        for x, data in _operands(node)[:_MOST_OPERANDS]
-        if isinstance(x, np.ndarray | np.generic)  # Its own constants are Python numbers.
-        if outline.names.of_array(data) or (x.shape in shapes and x.dtype.kind == "f")
-    ]
-    return found[:1]
+    # A function's own constants are Python numbers. Its arguments have been through NumPy.
+    constants = (x for node in inner for x, _ in _operands(node))
+    arrays = [x for x in constants if isinstance(x, np.ndarray | np.generic)]
+    if len(arrays) != 1 or not result.inputs:
+        return ["…"] * bool(arrays)  # Some are derived from the arguments; we cannot tell which.
+    (array,) = arrays
+    is_target = array.dtype.kind == "f" and array.shape == np.shape(result.inputs[0].source.value)
+    shown = is_target or outline.names.of_array(array)
+    return [outline.names.of_constant(array, digits)] if shown else []
 
 
 @dataclass(frozen=True)
@@ -216,7 +216,7 @@ class _Derivation:
     def _filled(self, joint: str, symbol: Symbol) -> Local:
         names = [name for name, _ in self.terms]
         formula = symbol.text.format(*names)
-        if len(symbol.text) > _LONGEST_FORMULA:
+        if len(symbol.text if _is_direct(self.edge) else formula) > _LONGEST_FORMULA:
             return Local(joint, symbol.value)
         used = [data for i, (_, data) in enumerate(self.terms) if f"{{{i}}}" in symbol.text]
         worked = rule = ""

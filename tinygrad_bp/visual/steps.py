@@ -94,7 +94,7 @@ def _step(backward: Backward, edge: Edge, arrived: list[Any], paths: int, digits
     upstream, local = backward.grads[target.node], local_derivative(edge, backward.outline, digits)
     rows = [Row("upstream", [f"{derivative(backward, target)} = ", upstream])]
     if local.rule:
-        rows.append(Row("rule", [f"{local.rule}, where out is the result"]))
+        rows.append(Row("rule", [f"{local.rule}, where out stands for {target.name}"]))
     if local.joint:
         # A constant formula would only repeat the number.
         constant = (
