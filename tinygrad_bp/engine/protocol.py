@@ -254,7 +254,7 @@ class ArrayLike(Node):
             raise InputError(f"The gradient would be lost if NumPy were to {problem}. {fix}")
         if function is None:
             raise _unsupported(name)
-        if keywords and method == "__call__":
+        if keywords and method == "__call__" and ufunc is not np.vecdot:
             raise UnsupportedError(f"{name} has no derivative rule for {', '.join(keywords)}=.")
         return function(*inputs, **keywords)
 
