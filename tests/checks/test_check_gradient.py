@@ -56,6 +56,12 @@ def test_never_the_wrong_verdict(name):
         (lambda x: np.log(1 + x), lambda x: 0.0, 1e-20, "fail"),
         (lambda x: x**2, lambda x: 2 * x, 1e12, "pass"),
         (np.sin, np.cos, 1e12, "pass"),
+        (
+            lambda x: np.sqrt(1 - x * x),
+            lambda x: -x / np.sqrt(1 - x * x),
+            0.9999998671442618,
+            "pass",
+        ),
         (np.exp, np.exp, 700.0, "pass"),
         (math.log, lambda x: 1 / x, 1e-300, "pass"),
         (math.sqrt, lambda x: math.inf, 0.0, "inconclusive"),
@@ -76,6 +82,12 @@ def test_never_the_wrong_verdict(name):
 )
 def test_known_verdicts(f, df, x, expected):
     assert verdict(f, x, gradient=df) == expected
+
+
+@pytest.mark.parametrize("small", [0, 1e-17])
+def test_steps_that_lapack_takes_for_rounding(small):
+    report = bp.check_gradient(np.linalg.pinv, np.eye(3, 2) + small)
+    assert report.verdict == "pass" or (small and report.verdict == "inconclusive")
 
 
 def test_a_failure_names_the_worst_element_and_both_numbers():

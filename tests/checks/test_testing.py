@@ -9,7 +9,9 @@ from hypothesis import strategies as st
 
 import tinygrad_bp as bp
 from tinygrad_bp import Value
+from tinygrad_bp.engine.discard import sum_to_shape
 from tinygrad_bp.errors import InputError, RangeError
+from tinygrad_bp.ops import ARRAYS
 from tinygrad_bp.testing import arrays, broadcastable_shapes, check_op, expressions, values
 
 MATMUL = "(m,k),(k,n)->(m,n)"
@@ -61,6 +63,16 @@ def test_a_forgotten_unbroadcast():
     message = failure(product)
     assert "sum the gradient" in message
     assert "shapes () and (1,)" in message or "shapes (1,) and ()" in message
+
+
+def test_a_mean_in_place_of_a_sum_shrinks_to_two_elements():
+    def rule(g, out, x, y):
+        return (
+            np.broadcast_to(g.mean(), x.shape) if x.size == 1 else sum_to_shape(ARRAYS, g, x.shape)
+        )
+
+    add = bp.primitive(np.add, rule, lambda g, out, x, y: sum_to_shape(ARRAYS, g, y.shape))
+    assert "shapes () and (2,)" in failure(add)
 
 
 def test_changed_inputs():

@@ -59,6 +59,9 @@ class Comparison:
         else:
             self.weights = np.eye(self.y.size)
         self.bounds = np.cumsum([0, *(part.data.size for part in subject.parts)])
+        self.faint = [
+            1e-13 * np.fmin(abs(p.data).max(initial=0), 1.0).item() for p in subject.parts
+        ]
         beside = self.evaluate(self._nudged(2.0**-17) + 1e-5 * np.pi * (self.x == 0))
         self.coarse = self.narrow or any(y.dtype.char in "ef" for y in results)
         self.coarse |= holds_float32(np.r_[self.y, beside])
@@ -97,9 +100,14 @@ class Comparison:
         return self.subject.derivative(self.x, self.weights, self.narrow)
 
     @cached_property
+    def coarse_claim(self) -> bool:
+        """Whether the claim was computed in float32."""
+        return self.coarse or holds_float32(self.claimed)
+
+    @property
     def accuracy(self) -> float:
-        """The relative error that rounding may leave in a right derivative."""
-        return 2e-5 if self.coarse or holds_float32(self.claimed) else 1e-8
+        """The relative error that rounding, in the claim or unseen in f, may leave."""
+        return 2e-5 if self.coarse_claim else 1e-6
 
     def wobble(self, narrow: bool, epsilon: float) -> Any:
         """How far the claim moves when the inputs move by their rounding: its own noise."""
@@ -116,19 +124,24 @@ class Comparison:
     @cached_property
     def noise(self) -> Any:
         """The claim's absolute rounding error. It costs a few calls, so it is found on demand."""
-        if self.accuracy < EPSILON32:
+        if not self.coarse_claim:
             return self.wobble(self.narrow, EPSILON)
         return self.wobble(self.narrow, EPSILON32) / 4 + EPSILON32 * self.largest
 
+    def _largest_in_array(self, numbers: Any) -> Any:
+        sizes = np.where(np.isfinite(numbers), abs(numbers), 0)
+        arrays = np.split(sizes, self.bounds[1:-1], axis=-1)
+        return np.repeat([array.max(initial=0) for array in arrays], np.diff(self.bounds))
+
+    @cached_property
+    def top(self) -> Any:
+        """For each element, the largest claim in its array."""
+        return self._largest_in_array(self.claimed)
+
     @cached_property
     def largest(self) -> Any:
-        """For each element, the largest claim in its array, if that holds numbers of like size."""
-        largest = np.zeros(self.x.size)
-        for start, stop in zip(self.bounds, self.bounds[1:], strict=False):
-            x, claimed = abs(self.x[start:stop]), abs(self.claimed[:, start:stop])
-            alike = (x == 0) | (x >= 1e-6 * x.max(initial=0, where=np.isfinite(x)))
-            largest[start:stop] = alike * claimed.max(initial=0, where=np.isfinite(claimed))
-        return largest
+        """The same as a yardstick: 0 for an element on a far smaller scale than its neighbours."""
+        return self.top * ((self.x == 0) | (abs(self.x) >= 1e-6 * self._largest_in_array(self.x)))
 
     def findings(self) -> Iterator[Finding]:
         """Every derivative that finite differences contradict or cannot confirm."""
@@ -150,7 +163,8 @@ class Comparison:
             x[i] += t
             return self._change(x)
 
-        return Line(change, self.start, self.rounding, abs(self.x[i]))
+        part = np.searchsorted(self.bounds, i, side="right") - 1
+        return Line(change, self.start, self.rounding, abs(self.x[i]), self.faint[part])
 
     def _check_elements(self, elements: Any) -> Iterator[Finding]:
         lines = [self._element_line(i) for i in elements]
@@ -178,6 +192,8 @@ class Comparison:
                     verdict, why = self._judge(
                         claim, slope, abs(slope.value), noise, negligible[k, 0]
                     )
+                if verdict == "fail" and abs(claim - slope.value) < 16 * EPSILON * self.top[i]:
+                    verdict, why = "inconclusive", "that is only the rounding of larger derivatives"
                 if verdict != "pass":
                     failures += verdict == "fail"
                     yield Finding(verdict, i, row, claim, slope, why)

@@ -25,6 +25,8 @@ class Line:
     start: Any  # Each output at x.
     rounding: Any  # Of each output at x.
     position: float  # The size of x in units of t.
+    # Steps below this are lost in the rounding of the array's other elements, if f mixes them.
+    faint: float = 0.0
 
     def steps(self, smallest: float, count: int) -> Any:
         """Rising steps, rounded so that x + h and x − h are exact."""
@@ -104,7 +106,7 @@ def level(line: Line, outputs: Any) -> Any:
 def survey(line: Line, outputs: Any) -> list[Slope]:
     """The slope of each of these outputs, at whichever steps suit it."""
     unit = max(line.position, 1.0)
-    smallest = max(2 * EPSILON * (line.position or 1e-12), 1e-320)
+    smallest = max(2 * EPSILON * line.position or line.faint or 1e-27, 1e-320)
     first = min(line.position or 1, 1e300) / 2  # Steps up to this keep the sign of x.
     steps = line.steps(smallest, max(8, int(np.log(first / smallest) / np.log(_RATIO)) + 1))
     changes = line.sample(steps)[..., outputs]
@@ -118,10 +120,7 @@ def survey(line: Line, outputs: Any) -> list[Slope]:
         return True
 
     def slopes() -> list[Slope]:
-        return [
-            _slope(steps, changes[..., i], line.start[output], line.rounding[output], unit)
-            for i, output in enumerate(outputs)
-        ]
+        return [_slope(line, output, steps, changes[..., i]) for i, output in enumerate(outputs)]
 
     # Where x is tiny, f may still vary on the scale of 1. The range in between holds nothing new.
     while steps[-1] < unit / 4 and np.isfinite(changes[-1]).all():
@@ -137,29 +136,28 @@ def survey(line: Line, outputs: Any) -> list[Slope]:
     return found
 
 
-def _slope(steps: Any, changes: Any, start: float, rounding: float, unit: float) -> Slope:
+def _slope(line: Line, output: int, steps: Any, changes: Any) -> Slope:
     inside = np.logical_and.accumulate(np.isfinite(changes)).sum(axis=0)
     sides = np.flatnonzero(inside >= 5)
     if not sides.size:
         return Slope(np.nan, np.inf, trouble="the function is not finite on either side")
     count = inside[sides].min()
-    epsilon = EPSILON32 if holds_float32(start + changes) else EPSILON
-    return _Ladder(steps[:count], changes[:count, sides], sides, rounding, unit, epsilon).slope()
+    return _Ladder(line, output, steps[:count], changes[:count, sides], sides).slope()
 
 
 class _Ladder:
     """An estimate of one slope from each four neighbouring steps, and the choice among them."""
 
-    def __init__(
-        self, steps: Any, changes: Any, sides: Any, rounding: float, unit: float, epsilon: float
-    ) -> None:
-        self.steps, self.rounding, self.unit = steps[:-3], rounding, unit
+    def __init__(self, line: Line, output: int, steps: Any, changes: Any, sides: Any) -> None:
+        rounding, unit = line.rounding[output], max(line.position, 1.0)
+        self.steps, self.rounding, self.unit, self.faint = steps[:-3], rounding, unit, line.faint
         self.quotients = changes / steps[:, None] * np.array([1, -1])[sides]
         self.sizes = sizes = abs(changes).max(axis=1)
         self.reach = sizes[steps <= 4 * unit].max(initial=0)
         self.jitter = sizes[steps <= 1e-9 * unit].max(initial=0)
         # Steps that change nothing may be lost in the rounding of some larger number inside f.
         self.flat = np.logical_and.accumulate(sizes == 0)
+        epsilon = EPSILON32 if holds_float32(line.start[output] + changes) else EPSILON
         grain = epsilon * max(1.0, self.reach)
         hidden = self.flat * sizes.min(initial=grain, where=sizes > 0)
         self.floor = (rounding + EPSILON * sizes + hidden + 5e-324)[:-3]
@@ -196,6 +194,12 @@ class _Ladder:
         if later and steps[run[0]] < self.unit * (1e-6 if flat[run[0]] else 1e-14):
             run = later[0]
         best, others = run[0], [other[0] for other in runs if other is not run]
+        # Another run is a rival if it says something clear, or if this one may be an artefact.
+        rivals = [
+            i
+            for i in others
+            if flat[i] or error[i] < abs(value[i]) / 20 or steps[best] < self.faint
+        ]
         return Slope(
             float(value[best]),
             float(error[best]),
@@ -204,9 +208,7 @@ class _Ladder:
             worst_error=max(error[run[:3][-1]], self._coarsest_noise() / steps[best]),
             trouble=self._trouble(),
             one_sided=self.one_sided,
-            rivals=tuple(
-                (value[i], error[i]) for i in others if flat[i] or error[i] < abs(value[i]) / 20
-            ),
+            rivals=tuple((value[i], error[i]) for i in rivals),
         )
 
     def _coarsest_noise(self) -> float:

@@ -42,18 +42,38 @@ def broadcastable_shapes(
     >>> find(broadcastable_shapes(signature="(m,k),(k)->(m)"), lambda shapes: shapes[1] == (2,))
     ((1, 2), (2,))
     """
-    which: Any = {"num_shapes": count}
-    if signature is not None:
-        # Only the inputs matter, and Hypothesis takes no new axes or second result on the right.
-        which = {"signature": "".join(signature.split()).partition("->")[0] + "->()"}
+    if signature is None:
+        return _broadcast_axes(count, max_dims, max_side)
+    # Only the inputs matter, and Hypothesis takes no new axes or second result on the right.
+    inputs = "".join(signature.split()).partition("->")[0]
     try:
-        both = hnp.mutually_broadcastable_shapes(**which, max_dims=max_dims, max_side=max_side)
-        both.validate()
+        cores = hnp.mutually_broadcastable_shapes(
+            signature=f"{inputs}->()", max_dims=0, max_side=max_side
+        )
+        cores.validate()
     except InvalidArgument as error:
-        raise InputError(
-            f'Expected a number of shapes or a signature such as "(m,k),(k,n)->(m,n)": {error}'
-        ) from None
-    return both.map(lambda found: found.input_shapes)
+        raise InputError(f'Expected a signature such as "(m,k),(k,n)->(m,n)": {error}') from None
+    return st.builds(
+        lambda core, batch: tuple(b + c for b, c in zip(batch, core.input_shapes, strict=True)),
+        cores,
+        _broadcast_axes(inputs.count("("), max_dims, max_side),
+    )
+
+
+def _broadcast_axes(count: int, max_dims: int, max_side: int) -> st.SearchStrategy[Any]:
+    """Drawn axis by axis, so that shrinking can drop any one of them from all the shapes."""
+
+    def build(ranks: Any, axes: Any) -> tuple[Shape, ...]:
+        return tuple(
+            tuple(1 if stretched[i] else side for side, stretched in axes[:rank])[::-1]
+            for i, rank in enumerate(ranks)
+        )
+
+    # Most inputs have every axis at its full length.
+    rank = st.integers(0, 2 * max_dims)
+    stretched = st.tuples(*[st.sampled_from([False, False, True])] * count)
+    axis = st.tuples(st.integers(1, max_side), stretched)
+    return st.builds(build, st.tuples(*[rank] * count), st.lists(axis, max_size=max_dims))
 
 
 def generic(rng: np.random.Generator, shape: Shape, domain: Domain = None) -> Any:
