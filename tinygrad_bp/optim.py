@@ -14,6 +14,10 @@ from tinygrad_bp.ops.elementwise import cast
 
 __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "clip_grad_norm", "clip_grad_value"]
 
+_FEW = 1024  # Up to this many elements, a NumPy call costs more than its arithmetic.
+# Gradients below these have squares that underflow.
+_NEGLIGIBLE = {np.dtype(np.float32): 1e-19, np.dtype(np.float64): 1e-154}
+
 
 def _leaves(parameters: Any) -> list[Value]:
     """Each parameter once."""
@@ -190,6 +194,11 @@ class Adam(Optimizer):
             gradient = read(parameter, "_grad")
             mean = (1 - beta1) * gradient
             mean += beta1 * read(means)
+            if parameter.size > _FEW:
+                # Without gradients a mean decays to subnormal numbers, on which processors are
+                # slow. This rounds it to 0 first.
+                mean += (negligible := _NEGLIGIBLE[mean.dtype])
+                mean -= negligible
             square = (1 - beta2) * gradient
             square *= gradient
             square += beta2 * read(squares)

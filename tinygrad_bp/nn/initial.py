@@ -42,11 +42,10 @@ def random_weights(
     `fans` counts the inputs that reach one output, and the outputs that one input reaches.
     """
     activation = None if followed_by is None else function_for(followed_by, "followed_by")
+    limit = math.sqrt(6 / sum(fans))  # Glorot and Bengio, for a slope of 1 at 0.
     if activation in (relu, gelu, softplus, Value.relu):
-        variance = 2 / fans[0]  # He: these drop half of their input.
-    else:
-        variance = 2 / sum(fans)  # Glorot, for a slope of 1 at 0. The sigmoid's is 1/4.
-        variance *= 16 if activation in (sigmoid, Value.sigmoid) else 1
-    limit = math.sqrt(3 * variance)
+        limit = math.sqrt(6 / fans[0])  # He and others: these drop half of their input.
+    elif activation in (sigmoid, Value.sigmoid):
+        limit = min(4 * limit, 1)  # The slope is 1/4, but more than 1 saturates a narrow layer.
     weights = np.random.default_rng(rng).uniform(-limit, limit, shape)
     return Value(weights.astype(float_dtype(dtype), copy=False))
