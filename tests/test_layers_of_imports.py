@@ -60,7 +60,7 @@ def test_every_module_has_a_layer():
     assert {layer_of(path) for path in files()} == set(RANKS)
 
 
-@pytest.mark.parametrize("layer", RANKS)
+@pytest.mark.parametrize("layer", sorted(RANKS))
 def test_a_layer_imports_none_that_comes_after_it(layer):
     upward = [
         (path.name, used)

@@ -24,7 +24,7 @@ MASKED = np.ma.array([1.0, 2.0], mask=[False, True])
 
 @pytest.mark.parametrize(
     "convert",
-    [float, int, complex, math.exp, math.floor, np.float32, lambda v: np.asarray(v, float),
+    [float, int, complex, math.exp, np.float32, lambda v: np.asarray(v, float),
      lambda v: np.array([v, v], float), lambda v: operator.setitem(np.zeros(2), slice(None), v)],
 )  # fmt: skip
 def test_conversions_raise_and_name_the_way_out(convert):

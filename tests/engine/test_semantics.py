@@ -1,5 +1,6 @@
 """What a Value is, and what backward() does: the table in docs/values.md, row by row."""
 
+import math
 from decimal import Decimal
 from fractions import Fraction
 
@@ -256,6 +257,7 @@ def test_a_detached_value_is_an_independent_leaf():
 
 def test_round_gives_a_constant():
     assert round(Value(2.26), 1) == 2.3
+    assert (math.floor(Value(2.26)), math.ceil(Value(2.26))) == (2, 3)
     assert not isinstance(round(Value(2.26)), Value)
 
 

@@ -68,6 +68,8 @@ class Captured:
         self._queue = deque(roots)
         while self._queue:
             path, x = self._queue.popleft()
+            if isinstance(x, Node) and self.values.get(x, "]").endswith("]"):
+                self.values[x] = path  # layer.weight says more than opt.parameters[0].
             if not isinstance(x, ATOMS) and self._is_new(id(x), x):
                 self._visit(path, x)
             if len(self._seen) > MOST_OBJECTS:
@@ -124,7 +126,6 @@ class Captured:
         if _VOLATILE.fullmatch(name) or isinstance(x, random.SystemRandom):
             self._volatile.append(path)
         if isinstance(x, Node):
-            self.values[x] = path
             if is_users(type(x)):
                 self._visit_attributes(path, x)
         elif isinstance(x, types.FunctionType):

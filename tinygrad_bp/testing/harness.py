@@ -19,6 +19,7 @@ from tinygrad_bp.transforms import jvp, vjp
 from tinygrad_bp.transforms.custom import Primitive
 
 Function = Callable[..., Any]
+_STRETCHES = [((), (2,)), ((1,), (2,)), ((2,), (2, 2)), ((2, 1), (2, 2))]
 
 
 def check_op(
@@ -56,9 +57,6 @@ def check_op(
     verdicts: Counter[bool] = Counter()
     doubts: list[GradientReport] = []
 
-    # The time that a check takes says nothing about the op. All other settings are the user's.
-    @hypothesis.settings(settings, deadline=None, report_multiple_bugs=False)
-    @hypothesis.given(shapes, seeds)
     def holds(shapes: Any, seed: int) -> None:
         __tracebackhide__ = True
         rng = np.random.default_rng(seed)
@@ -67,7 +65,13 @@ def check_op(
         verdicts[report.ok] += 1
         doubts.extend([report] * (not report))
 
-    holds()
+    # The time that a check takes says nothing about the op. All other settings are the user's.
+    configured = hypothesis.settings(settings, deadline=None, report_multiple_bugs=False)
+    configured(hypothesis.given(shapes, seeds)(holds))()
+    # A short search may never stretch some input, and that is where most bugs lie.
+    for position in range(count if signature is None and count > 1 else 0):
+        for short, full in _STRETCHES:
+            holds([short if i == position else full for i in range(count)], position)
     if verdicts[False] > verdicts[True]:
         raise AssertionError(
             f"{_name(function)} could not be checked on {verdicts[False]} of {verdicts.total()} "
