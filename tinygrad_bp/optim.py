@@ -16,7 +16,7 @@ __all__ = ["SGD", "Adam", "AdamW", "Optimizer", "clip_grad_norm", "clip_grad_val
 
 _FEW = 1024  # Up to this many elements, a NumPy call costs more than its arithmetic.
 # Gradients below these have squares that underflow.
-_NEGLIGIBLE = {np.dtype(np.float32): 1e-19, np.dtype(np.float64): 1e-154}
+_NEGLIGIBLE = {x.dtype: x for x in (np.array(1e-19, np.float32), np.array(1e-154))}
 
 
 def _leaves(parameters: Any) -> list[Value]:
@@ -130,6 +130,15 @@ def _checked_setting(name: str, x: Any) -> Any:
     return number(x, name) if name in ("lr", "eps", "weight_decay") else x
 
 
+def _beside(data: Any, numbers: tuple[Any, ...], converted: dict[Any, Any]) -> Any:
+    """Numbers in the form that is quickest beside `data`. NumPy converts floats on every use."""
+    if type(data) is not np.ndarray:
+        return numbers
+    if data.dtype not in converted:
+        converted[data.dtype] = [np.array(x, data.dtype) for x in numbers]
+    return converted[data.dtype]
+
+
 class SGD(Optimizer):
     """Gradient descent: `change = -lr * gradient + momentum * previous change`.
 
@@ -188,18 +197,21 @@ class Adam(Optimizer):
         # Both corrections for the averages' start at zero go into two numbers.
         correction = (1 - beta2**steps) ** 0.5
         descent, eps = -read(self._lr) * correction / (1 - beta1**steps), self.eps * correction
+        numbers = (beta1, 1 - beta1, beta2, 1 - beta2, eps, descent)
+        converted: dict[Any, Any] = {}
         for parameter, means, squares in zip(
             self.parameters, self._means, self._squares, strict=True
         ):
             gradient = read(parameter, "_grad")
-            mean = (1 - beta1) * gradient
+            beta1, new1, beta2, new2, eps, descent = _beside(gradient, numbers, converted)
+            mean = new1 * gradient
             mean += beta1 * read(means)
             if parameter.size > _FEW:
                 # Without gradients a mean decays to subnormal numbers, on which processors are
                 # slow. This rounds it to 0 first.
                 mean += (negligible := _NEGLIGIBLE[mean.dtype])
                 mean -= negligible
-            square = (1 - beta2) * gradient
+            square = new2 * gradient
             square *= gradient
             square += beta2 * read(squares)
             size = np.sqrt(square)

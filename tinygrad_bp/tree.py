@@ -46,7 +46,7 @@ def leaves_like(structure: Structure, tree: Any) -> list[Any]:
 def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
     if isinstance(tree, dict):
         return type(tree), tuple(tree), tuple(_take_apart(item, leaves) for item in tree.values())
-    if isinstance(tree, list | tuple):
+    if isinstance(tree, (list, tuple)):
         return type(tree), (), tuple(_take_apart(item, leaves) for item in tree)
     leaves.append(tree)
     return None

@@ -334,3 +334,8 @@ def test_threads_that_use_different_traces_take_turns(jit):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(step, [np.ones((40 + n % 2, 40)) for n in range(1000)]))
     assert calls.data == 1000
+
+
+def test_constants_that_print_alike_stay_apart(jit):
+    first, second = np.array(0.1), np.array(0.1 + 1e-12)
+    assert jit(lambda x: x * second - x * first)(1.0) == second - first

@@ -1,5 +1,6 @@
 """Turns a traced graph into instructions whose types are all explicit."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -56,7 +57,8 @@ class Flattener:
     def _constant(self, x: Any, dtype: Any) -> Instruction:
         if type(x) is np.ndarray and x.ndim:
             return self._add(constant(x, dtype))
-        key = (type(x), repr(x), dtype)  # The text tells 0.0 from -0.0.
+        x = x[()] if type(x) is np.ndarray else x
+        key = (type(x), x, math.copysign(1, x), dtype)  # 0.0 equals -0.0.
         if key not in self._numbers:
             self._numbers[key] = self._add(constant(x, dtype))
         return self._numbers[key]

@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+from numpy import float64, ndarray
 
 from tinygrad_bp.engine.node import Node
 from tinygrad_bp.errors import InputError, RangeError, ShapeError
@@ -71,6 +72,8 @@ def float_type(dtype: Any) -> Any:
 
 def as_data(x: Any, user: str, dtype: Any = None) -> Any:
     """A private copy of `x`, in the form that a Value stores."""
+    if type(x) is ndarray and x.dtype == (float64 if dtype is None else dtype):
+        return stored(x.copy())
     if isinstance(x, Node) or holds_nodes(x):
         raise InputError(
             f"{user} needs plain numbers, but got a Value. Use np.stack([...]) to join Values and "
@@ -82,6 +85,6 @@ def as_data(x: Any, user: str, dtype: Any = None) -> Any:
 
 def stored(data: Any) -> Any:
     """A float64 scalar as a Python float, a float32 one as NumPy's scalar, an array as it is."""
-    if type(data) is np.ndarray and not data.ndim:
+    if type(data) is ndarray and not data.ndim:
         data = data[()]
-    return float(data) if type(data) is np.float64 else data
+    return float(data) if type(data) is float64 else data

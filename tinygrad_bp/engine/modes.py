@@ -3,13 +3,19 @@
 import inspect
 from contextlib import ContextDecorator
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any
 
 from tinygrad_bp.errors import InputError, TraceError, user_line
 
 
-class Mode(NamedTuple):
-    """The switches. `plain` says that none is set, and is all that the fast paths read."""
+@dataclass(slots=True)
+class Mode:
+    """The switches. `plain` says that none is set, and is all that the fast paths read.
+
+    A Mode is never changed: `switched` makes a new one.
+    """
 
     plain: bool = True
     recording: bool = True
@@ -34,8 +40,9 @@ class Mode(NamedTuple):
         return self.trace is not None or self.mapped is not None
 
 
-_mode = ContextVar("mode", default=Mode())  # noqa: B039 - a tuple is immutable
+_mode = ContextVar("mode", default=Mode())  # noqa: B039 - never changed
 _outer_modes: ContextVar[Any] = ContextVar("outer_modes", default=None)  # A linked stack.
+_switches_of = attrgetter(*Mode.__slots__)
 current_mode = _mode.get
 
 
@@ -47,10 +54,12 @@ class switched(ContextDecorator):
 
     def __enter__(self) -> None:
         outer = current_mode()
-        mode = outer._replace(**self.switches)
-        plain = mode.recording and not mode.lines and not mode.tracing
+        mode = Mode(*_switches_of(outer))
+        for name, setting in self.switches.items():
+            setattr(mode, name, setting)
+        mode.plain = mode.recording and not mode.lines and not mode.tracing
         _outer_modes.set((outer, _outer_modes.get()))
-        _mode.set(Mode(plain, *mode[1:]))
+        _mode.set(mode)
 
     def __exit__(self, *error: object) -> None:
         outer, rest = _outer_modes.get()

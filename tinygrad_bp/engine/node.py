@@ -2,9 +2,10 @@
 
 import sys
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import count
 from operator import attrgetter
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,9 +15,12 @@ from tinygrad_bp.ops import Op
 Call = tuple[tuple[Any, ...], tuple[Any, ...], dict[str, Any]]
 NO_CALL: Call = ((), (), {})
 next_serial = count().__next__
+new_object = object.__new__
+_serial_of = attrgetter("_serial")
 
 
-class Scope(NamedTuple):
+@dataclass(slots=True)
+class Scope:
     """Marks a node as the result of one call that the user wrote.
 
     The call's other nodes are the ancestors whose serial number is above `start`. `owner` is the
@@ -55,7 +59,7 @@ class Node:
 
 def make_node(kind: type[Node], data: Any, op: Op | None = None, call: Call = NO_CALL) -> Any:
     """A node that takes ownership of `data`."""
-    node = object.__new__(kind)
+    node = new_object(kind)
     node._data, node._op, node._call = data, op, call
     node._grad, node._serial = None, next_serial()
     return node
@@ -166,7 +170,7 @@ def mark_scope(result: Any, owner: Any, start: int) -> None:
     if isinstance(result, Node):
         if result._serial > start:
             result._scope = Scope(owner, start, getattr(result, "_scope", None))
-    elif isinstance(result, tuple | list):
+    elif isinstance(result, (tuple, list)):
         for item in result:
             mark_scope(item, owner, start)
 
@@ -181,5 +185,5 @@ def ancestors(roots: Iterable[Any], kind: type[Node], since: int = -1) -> list[A
             if isinstance(operand, kind) and operand not in seen and operand._serial > since:
                 seen.add(operand)
                 found.append(operand)
-    found.sort(key=attrgetter("_serial"), reverse=True)
+    found.sort(key=_serial_of, reverse=True)
     return found

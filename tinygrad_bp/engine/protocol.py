@@ -1,11 +1,13 @@
 """What makes a node act like an ndarray: its attributes, its methods, and NumPy's dispatch."""
 
+import math
 import sys
 from collections.abc import Callable, Iterator
 from operator import getitem
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy import ndarray
 
 from tinygrad_bp.engine.intake import stored
 from tinygrad_bp.engine.modes import current_mode, refusal
@@ -52,7 +54,7 @@ class ArrayLike(Node):
     def shape(self) -> tuple[int, ...]:
         """The length of each axis; `()` for a scalar."""
         data = self._data
-        return data.shape if type(data) is np.ndarray else getattr(peek(self), "shape", ())
+        return data.shape if type(data) is ndarray else getattr(peek(self), "shape", ())
 
     @property
     def ndim(self) -> int:
@@ -62,13 +64,13 @@ class ArrayLike(Node):
     @property
     def size(self) -> int:
         """The number of elements."""
-        return getattr(peek(self), "size", 1)
+        return math.prod(self.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:
         """The type of the elements."""
-        data = peek(self)
-        if type(data) is np.ndarray:
+        data = self._data
+        if type(data) is ndarray or type(data := peek(self)) is ndarray:
             dtype: np.dtype[Any] = data.dtype
             return dtype
         if sys._getframe(1).f_globals.get("__name__") in _CASTING_MODULES:

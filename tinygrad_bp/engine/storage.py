@@ -1,8 +1,10 @@
 """A Value's data, gradient and label. Users get copies, so the graph never sees a change."""
 
+import copy
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
 from tinygrad_bp.engine.intake import as_data, stored
 from tinygrad_bp.engine.modes import current_mode, refusal
@@ -16,9 +18,11 @@ from tinygrad_bp.engine.node import (
     peek,
     snapshot,
 )
-from tinygrad_bp.engine.protocol import FUNCTIONS, ArrayLike, varies
+from tinygrad_bp.engine.pickling import reduce_node
+from tinygrad_bp.engine.protocol import FUNCTIONS, ArrayLike, Operator, varies
 from tinygrad_bp.engine.traced import Traced
-from tinygrad_bp.errors import InputError, ShapeError
+from tinygrad_bp.errors import GradientError, InputError, ShapeError
+from tinygrad_bp.ops import identity
 
 
 def read(value: Node, slot: str = "_data") -> Any:
@@ -29,6 +33,9 @@ def read(value: Node, slot: str = "_data") -> Any:
             return FUNCTIONS["detach"](value)
         if mode.trace:
             return mode.trace.read(value, slot)
+    content = getattr(value, slot)
+    if type(content) is ndarray or type(content) is float:
+        return content
     content = snapshot(value, slot)
     return stored(np.zeros_like(peek(value))) if content is None else content
 
@@ -43,8 +50,9 @@ def write(value: Node, slot: str, content: Any) -> None:
             raise refusal("assign mapped data to a Value", "Return it from the function.")
         if mode.trace:
             return mode.trace.write(value, slot, content)  # type: ignore[no-any-return]
-    content = stored(content)
-    if slot == "_data" and not is_leaf(value):
+    if type(content) is not ndarray or not content.ndim:
+        content = stored(content)
+    if value._op and slot == "_data" and not is_leaf(value):
         content = Shared(np.array(content) if np.ndim(content) else content, output_of(value))
     setattr(value, slot, content)
 
@@ -85,10 +93,15 @@ class Stored(ArrayLike):
 
     @grad.setter
     def grad(self, grad: Any) -> None:
-        self.zero_grad() if grad is None else self._assign("_grad", grad)
+        if type(grad) is float is type(self._data) and current_mode().plain:
+            self._grad = grad
+        elif grad is None:
+            self.zero_grad()
+        else:
+            self._assign("_grad", grad)
 
     def _lend(self, slot: str) -> Any:
-        if varies(self):
+        if not current_mode().plain and varies(self):
             return read(self, slot)
         content = getattr(self, slot)
         if type(content) is float:
@@ -139,3 +152,46 @@ class Stored(ArrayLike):
         shown += ["dtype=float32"] * (self.dtype == np.float32 and self.ndim > 0)
         shown += [f"label={self.label!r}"] * (self.label is not None)
         return "Value(" + (",\n      " if self.ndim > 1 else ", ").join(shown) + ")"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if current_mode().transforming or varies(self):
+            raise InputError(
+                "Pickling a Value inside grad, vmap or jit would cut it from the graph. "
+                "Use .copy() to keep the gradient, or .data to leave the graph."
+            )
+        return reduce_node(self)
+
+    def __copy__(self) -> Any:
+        return self.copy()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        if current_mode().transforming and not is_leaf(self):
+            return self.copy()
+        if varies(self):
+            raise refusal("deep-copy a Value", "Use .copy(), or .detach() for a new leaf.")
+        rebuild, arguments = reduce_node(self)
+        return rebuild(*copy.deepcopy(arguments, memo))
+
+
+def in_place(function: Operator, sign: str) -> Operator:
+    """The method for `p += x` and its kin, which changes `p` only under `no_grad`."""
+
+    def method(self: Stored, other: Any) -> Any:
+        if not is_leaf(self) or (self._op is identity.unrecorded and self._grad is None):
+            return function(self, other)
+        recording = current_mode().recording
+        totals = sign == "+" and isinstance(other, Stored) and other._op is not identity.unrecorded
+        if totals or (recording and isinstance(other, Stored)):
+            return function(self, other)
+        if recording:
+            raise GradientError(
+                f"`p {sign}= x` on a leaf is ambiguous. To update p, write `p.data {sign}= x`, or "
+                f"use `with bp.no_grad():`. To record an operation, write `p = p {sign} x`."
+            )
+        result = function(self, other)
+        if isinstance(other, Stored) and result.shape != self.shape:
+            return result
+        self.data = read(result.astype(self.dtype))
+        return self
+
+    return method

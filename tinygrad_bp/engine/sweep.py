@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy import float64, ndarray
 
 from tinygrad_bp.engine.discard import Live, either, live_where, pull_live, sum_to_shape
 from tinygrad_bp.engine.node import Node, call_of, is_leaf, output_of
@@ -20,25 +21,27 @@ Watcher = Callable[[Any, int, Any, Any], None]
 
 def saved_arguments(node: Node) -> tuple[Any, Any]:
     """The node's output and operands as NumPy data, just as they were when it was recorded."""
-    out, call = output_of(node), node._call
-    saved = (
-        call[1] if call else [np.float64(x) if type(x) is float else x for x in call_of(node)[1]]
-    )
-    return np.float64(out) if type(out) is float else out, saved
+    out, call = node._data, node._call
+    if type(out) is not ndarray and type(out := output_of(node)) is float:
+        out = float64(out)
+    if call is None:
+        return out, [float64(x) if type(x) is float else x for x in call_of(node)[1]]
+    return out, call[1]
 
 
 def gradients(order: list[Any], seeds: Gradients, ends: list[Any]) -> Gradients:
     """Sweep on plain numbers, tracking discarded elements only if a NaN reaches one of `ends`."""
     grads = sweep(order, seeds)
     for node in ends:
-        if has_nan(grads.get(node)):
+        g = grads.get(node)
+        if g != g if type(g) is float else has_nan(g):
             return sweep(order, seeds, live={})
     return grads
 
 
 def has_nan(x: Any) -> bool:
     """Whether any element is NaN."""
-    if type(x) is np.ndarray:
+    if type(x) is ndarray:
         x = x.ravel("K")
         x = np.vdot(x, x)  # One pass, no temporary, and squares cannot cancel.
     return bool(x != x)
@@ -66,8 +69,8 @@ def sweep(
     for node in order:
         if slices and node in slices:
             _join_slices(m, node, slices.pop(node), grads, masks)
-        g, op = grads[node], node._op
-        if g is None or op is None:
+        op = node._op
+        if op is None or (g := grads[node]) is None:
             continue
 
         if on_floats and node._call is None and type(out := node._data) is float:
@@ -89,14 +92,16 @@ def sweep(
                     grads[a] = to_a if so_far is None else so_far + to_a
                 continue
 
-        operands, _, params = node._call or call_of(node)
-        if not op.rules:
+        rules, out = op.rules, node._data
+        if not rules:
             continue
+        operands, inputs, params = node._call or call_of(node)
         if not operands:  # The result of a jit function, whose rule refuses.
             op.pull(0, m, g, None, (), {})
         if type(g) is float:
-            g = np.float64(g)
-        out, inputs = arguments(node)
+            g = float64(g)
+        if type(out) is not ndarray or node._call is None or arguments is not saved_arguments:
+            out, inputs = arguments(node)
         for position, operand in enumerate(operands):
             if not (isinstance(operand, Node) and operand in grads and op.differentiates(position)):
                 continue
@@ -106,18 +111,22 @@ def sweep(
                 piece = (g, params["key"], masks.get(node) if masks else None, like.shape)
                 slices.setdefault(operand, []).append(piece)
                 continue
-            if masks is None:
-                pulled = op.pull(position, m, g, out, inputs, params)
-            else:
+            if masks is not None:
                 pulled, mask = pull_live(op, position, m, g, out, inputs, params, masks.get(node))
                 masks[operand] = mask if so_far is None else either(m, masks.get(operand), mask)
+            elif params or len(inputs) > 2:
+                pulled = op.pull(position, m, g, out, inputs, params)
+            elif len(inputs) == 1:  # The same, but a call without stars takes a third of the time.
+                pulled = rules[0](m, g, out, inputs[0])
+            else:
+                pulled = rules[position](m, g, out, inputs[0], inputs[1])
             if pulled.shape != like.shape:
                 pulled = sum_to_shape(m, pulled, like.shape)
             if pulled.dtype != like.dtype:
                 pulled = m.cast(pulled, dtype=like.dtype)
             if watch:
                 watch(node, position, g, pulled)
-            if type(pulled) is np.float64:
+            if type(pulled) is float64:
                 pulled = float(pulled)
             grads[operand] = pulled if so_far is None else so_far + pulled
     return grads

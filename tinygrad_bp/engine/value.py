@@ -1,10 +1,10 @@
 """`Value`, and the recording of operations on it."""
 
-import copy
 from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy import float64, ndarray  # Found faster by these names, which matters in `apply`.
 
 from tinygrad_bp.engine.intake import as_array, as_data, float_type, holds_nodes, stored
 from tinygrad_bp.engine.modes import Mode, current_mode, refusal, switched
@@ -15,22 +15,23 @@ from tinygrad_bp.engine.node import (
     ancestors,
     call_of,
     computed_grad,
-    is_leaf,
     make_node,
+    new_object,
     next_serial,
     snapshot,
 )
-from tinygrad_bp.engine.pickling import reduce_node
 from tinygrad_bp.engine.protocol import FUNCTIONS, ArrayLike, Operator, reflected, varies
-from tinygrad_bp.engine.storage import Stored, read
+from tinygrad_bp.engine.storage import Stored, in_place, read
 from tinygrad_bp.engine.sweep import Gradients, Masks, gradients, saved_arguments, sweep
 from tinygrad_bp.engine.traced import Traced
-from tinygrad_bp.errors import GradientError, InputError, ShapeError, user_line
+from tinygrad_bp.errors import GradientError, ShapeError, user_line
 from tinygrad_bp.ops import Namespace, Op, elementwise, identity
 from tinygrad_bp.ops.constant import checked
 
-_new = object.__new__
-_NUMBERS = (float, int, np.float64)
+_NUMBERS = frozenset({float, int, float64})
+_PYTHON_NUMBERS = frozenset({float, int, bool})
+_DTYPES = frozenset(map(np.dtype, "dfe?bhilqBHILQ"))
+_NUMPY_DATA = frozenset({ndarray, *(np.dtype(code).type for code in "dfe?bhilqBHILQ")})
 
 
 def unary(op: Op) -> Operator:
@@ -38,13 +39,17 @@ def unary(op: Op) -> Operator:
     compute: Any = op.scalar
 
     def function(a: Any, /) -> Any:
-        if type(a) is Value and type(x := a._data) is float and current_mode().plain:
-            try:
-                data = compute(x)
-            except (ArithmeticError, ValueError):
-                return apply(op, a)  # NumPy gives inf or NaN.
-            return _scalar_node(op, data, a, None, x, None)
-        return apply(op, a)
+        if type(a) is not Value or type(x := a._data) is not float or not current_mode().plain:
+            return apply(op, a)
+        node = new_object(Value)
+        try:
+            node._data = compute(x)
+        except (ArithmeticError, ValueError):
+            return apply(op, a)  # NumPy gives inf or NaN.
+        node._op, node._serial = op, next_serial()
+        node._a, node._x = a, x
+        node._b = node._y = node._call = node._grad = None
+        return node
 
     return function if compute and op.rules else partial(apply, op)
 
@@ -61,52 +66,50 @@ def binary(op: Op) -> Operator:
             x, y = float(a), b._data
         else:
             return apply(op, a, b)
-        if type(x) is float and type(y) is float and current_mode().plain:
-            try:
-                data = compute(x, y)
-            except (ArithmeticError, ValueError):
-                return apply(op, a, b)
-            return _scalar_node(op, data, a, b, x, y) if op.rules else np.bool_(data)
-        return apply(op, a, b)
+        if type(x) is not float or type(y) is not float or not current_mode().plain:
+            return apply(op, a, b)
+        try:
+            data = compute(x, y)
+        except (ArithmeticError, ValueError):
+            return apply(op, a, b)
+        if not op.rules:
+            return np.bool_(data)
+        node = new_object(Value)
+        node._data, node._op, node._serial = data, op, next_serial()
+        node._a, node._b = a, b
+        node._x, node._y = x, y
+        node._call = node._grad = None
+        return node
 
     return function if compute else partial(apply, op)
-
-
-def _scalar_node(op: Op, data: float, a: Any, b: Any, x: float, y: float | None) -> "Value":
-    node = _new(Value)
-    node._data, node._op, node._serial = data, op, next_serial()
-    node._a, node._b = a, b
-    node._x, node._y = x, y
-    node._call = node._grad = None
-    return node
 
 
 def apply(op: Op, /, *operands: Any, **params: Any) -> Any:
     """Compute an op, and record it if a gradient may flow through it or a trace needs it."""
     mode = current_mode()
-    if mode.trace:
+    plain = mode.plain
+    if not plain and mode.trace:
         operands = mode.trace.stand_ins(operands)
-    saved = []
-    tracked = traced = constants = False
+    saved: list[Any] = []
+    tracked = traced = False
+    constants: tuple[int, ...] = ()  # The positions of the operands that are arrays or traced.
     for operand in operands:
-        data = operand
-        if isinstance(operand, Value):
+        data, kind = operand, type(operand)
+        if kind is Value or issubclass(kind, Value):
             tracked, data = True, operand._data
-            if type(data) is not np.ndarray:
-                data = snapshot(operand)
-                data = np.float64(data) if type(data) is float else data
-        elif type(operand) in (float, int, bool):
-            pass
-        elif type(operand) is Traced:
-            traced = constants = True
-            data = operand.example(mode)
-        elif _is_numeric(operand):
-            constants = True
-        else:
+            if type(data) is not ndarray:
+                data = data if type(data) is float else snapshot(operand)
+                data = float64(data) if type(data) is float else data
+        elif kind in _NUMPY_DATA and operand.dtype in _DTYPES:
+            constants += (len(saved),)
+        elif kind is Traced:
+            traced, data = True, operand.example(mode)
+            constants += (len(saved),)
+        elif kind not in _PYTHON_NUMBERS:
             return apply(op, *(as_operand(x, op.name) for x in operands), **params)
         saved.append(data)
     try:
-        out = op.forward(*saved, **params)
+        out = op.forward(*saved, **params) if params else op.forward(*saved)
     except (ValueError, IndexError) as error:
         if (
             mode.trace
@@ -116,56 +119,36 @@ def apply(op: Op, /, *operands: Any, **params: Any) -> Any:
             mode.trace.failures.append(user_line())  # Other numbers might not fail.
         raise op.explain(error, saved) from None
 
-    differentiable = tracked and op.rules and mode.recording
-    if not mode.plain and (tracked or traced):
-        traced = traced or any(map(varies, operands))
-    if not (differentiable or traced):
-        recorded = tracked and op.rules
-        return make_node(Value, stored(out), identity.unrecorded) if recorded else out
-    if constants:
-        operands = _keep_constants(op, operands, saved, out, mode)
+    differentiable = tracked and op.rules and (plain or mode.recording)
+    if not differentiable and (plain or not (traced or any(map(varies, operands)))):
+        return make_node(Value, stored(out), identity.unrecorded) if tracked and op.rules else out
+    for position in constants:
+        if (kept := _kept(op, position, operands[position], out, mode)) is not operands[position]:
+            operands = (*operands[:position], kept, *operands[position + 1 :])
+            saved[position] = kept._data if type(kept) is Traced else kept
     call = (operands, tuple(saved), params)
     if differentiable:
-        node = make_node(
-            Value, out if type(out) is np.ndarray and out.ndim else stored(out), op, call
-        )
+        node = make_node(Value, out if type(out) is ndarray and out.ndim else stored(out), op, call)
     else:
         node = Traced.result(out, op, call)
-    if not mode.plain:
+    if not plain:
         _note(node, mode)
         if tracked and op.rules and not differentiable:
             return value_from(node, identity.unrecorded)
     return node
 
 
-def _is_numeric(x: Any) -> bool:
-    return (type(x) is np.ndarray or isinstance(x, np.generic)) and x.dtype in _DTYPES
-
-
-_DTYPES = frozenset(map(np.dtype, "dfe?bhilqBHILQ"))
-
-
-def _keep_constants(
-    op: Op, operands: tuple[Any, ...], saved: list[Any], out: Any, mode: Mode
-) -> tuple[Any, ...]:
-    """Copy the caller's arrays, and turn integers that a rule will compute with into floats."""
-    kept = list(operands)
-    for position, (operand, data) in enumerate(zip(operands, saved, strict=True)):
-        if isinstance(operand, Value) or not hasattr(data, "dtype"):
-            continue
-        if (
-            data.dtype.kind != "f" == out.dtype.kind
-            and not op.linear
-            and any(op.rules[position : position + 1])
-        ):
-            saved[position] = data.astype(out.dtype)
-            is_traced = type(operand) is Traced
-            kept[position] = (
-                apply(elementwise.cast, operand, dtype=out.dtype) if is_traced else saved[position]
-            )
-        elif type(operand) is np.ndarray and not mode.sweeping:
-            kept[position] = saved[position] = data.copy("K")
-    return tuple(kept)
+def _kept(op: Op, position: int, constant: Any, out: Any, mode: Mode) -> Any:
+    """A copy of the caller's array. Integers that a rule will compute with become floats."""
+    data = constant._data if type(constant) is Traced else constant
+    if (
+        type(data) in _NUMPY_DATA
+        and data.dtype.kind != "f" == out.dtype.kind
+        and not op.linear
+        and any(op.rules[position : position + 1])
+    ):
+        return apply(elementwise.cast, constant, dtype=out.dtype)
+    return data.copy("K") if type(constant) is ndarray and not mode.sweeping else constant
 
 
 def _note(node: Node, mode: Mode) -> None:
@@ -181,7 +164,9 @@ def _note(node: Node, mode: Mode) -> None:
 
 def as_operand(x: Any, user: str) -> Any:
     """`x` as a node, a Python number or a numeric array. Lists that hold Values are stacked."""
-    if isinstance(x, Node) or type(x) in (float, int, bool) or _is_numeric(x):
+    if isinstance(x, Node) or type(x) in _PYTHON_NUMBERS:
+        return x
+    if type(x) in _NUMPY_DATA and x.dtype in _DTYPES:
         return x
     if not holds_nodes(x):
         return as_array(x, user)
@@ -196,13 +181,14 @@ def value_from(x: Any, op: Op) -> "Value":
     if mode.trace:
         (x,) = mode.trace.stand_ins((x,))
     if not isinstance(x, ArrayLike):
-        x = data = as_data(x, "Value")
+        x = data = x if type(x) is float else as_data(x, "Value")
     else:
         if x.dtype != float_type(x.dtype):
             x = apply(elementwise.cast, x, dtype=float_type(x.dtype))
         data = stored(snapshot(x))
     node: Value = make_node(Value, data, op, ((x,), (np.asarray(data)[()],), {}))
-    _note(node, mode)
+    if not mode.plain:
+        _note(node, mode)
     return node
 
 
@@ -247,28 +233,6 @@ def _as_recorded(operand: Any, data: Any) -> Any:
     now = operand._data
     unchanged = now is data or (type(now) is float and now == data)
     return operand if unchanged or varies(operand) else apply(identity.alias, operand, data)
-
-
-def _in_place(function: Operator, sign: str) -> Operator:
-    def method(self: "Value", other: Any) -> Any:
-        if not is_leaf(self) or (self._op is identity.unrecorded and self._grad is None):
-            return function(self, other)
-        recording = current_mode().recording
-        totals = sign == "+" and isinstance(other, Value) and other._op is not identity.unrecorded
-        if totals or (recording and isinstance(other, Value)):
-            return function(self, other)
-        if recording:
-            raise GradientError(
-                f"`p {sign}= x` on a leaf is ambiguous. To update p, write `p.data {sign}= x`, or "
-                f"use `with bp.no_grad():`. To record an operation, write `p = p {sign} x`."
-            )
-        result = function(self, other)
-        if isinstance(other, Value) and result.shape != self.shape:
-            return result
-        self.data = read(result.astype(self.dtype))
-        return self
-
-    return method
 
 
 class Value(Stored):
@@ -324,15 +288,13 @@ class Value(Stored):
             mode.trace.add_gradients(grads)
             return
         grads = gradients(order, seeds, ends)
-        for end in ends:
-            if (
-                end._grad is not None
-                and is_leaf(end)
-                and (so_far := computed_grad(end)) is not None
-            ):
-                grads[end] = so_far if grads[end] is None else so_far + grads[end]
-        for node, grad in grads.items():
-            node._grad = grad if type(grad) is float else stored(grad)
+        for node in order:
+            grad, so_far = grads[node], node._grad
+            if so_far is not None and (node._op is None or not node._op.rules):
+                so_far = so_far if type(so_far) is float else computed_grad(node)
+                grad = so_far if grad is None else grad if so_far is None else so_far + grad
+            is_stored = type(grad) is float or (type(grad) is ndarray and grad.ndim)
+            node._grad = grad if is_stored else stored(grad)
 
     def _checked_seed(self, seed: Any) -> Any:
         if self._op is identity.unrecorded:
@@ -357,30 +319,11 @@ class Value(Stored):
             )
         return seed
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        if current_mode().transforming or varies(self):
-            raise InputError(
-                "Pickling a Value inside grad, vmap or jit would cut it from the graph. "
-                "Use .copy() to keep the gradient, or .data to leave the graph."
-            )
-        return reduce_node(self)
-
-    def __copy__(self) -> Any:
-        return self.copy()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        if current_mode().transforming and not is_leaf(self):
-            return self.copy()
-        if varies(self):
-            raise refusal("deep-copy a Value", "Use .copy(), or .detach() for a new leaf.")
-        rebuild, arguments = reduce_node(self)
-        return rebuild(*copy.deepcopy(arguments, memo))
-
     __add__, __sub__ = binary(elementwise.add), binary(elementwise.subtract)
     __mul__, __truediv__ = binary(elementwise.multiply), binary(elementwise.divide)
     __pow__, __neg__ = binary(elementwise.power), unary(elementwise.negative)
     __radd__, __rsub__, __rmul__ = reflected(__add__), reflected(__sub__), reflected(__mul__)
     __rtruediv__, __rpow__ = reflected(__truediv__), reflected(__pow__)
-    __iadd__, __isub__ = _in_place(__add__, "+"), _in_place(__sub__, "-")
-    __imul__, __itruediv__ = _in_place(__mul__, "*"), _in_place(__truediv__, "/")
-    __ipow__ = _in_place(__pow__, "**")
+    __iadd__, __isub__ = in_place(__add__, "+"), in_place(__sub__, "-")
+    __imul__, __itruediv__ = in_place(__mul__, "*"), in_place(__truediv__, "/")
+    __ipow__ = in_place(__pow__, "**")

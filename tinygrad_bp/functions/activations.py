@@ -5,18 +5,12 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp.engine import FUNCTIONS, apply, unary
-from tinygrad_bp.functions.dispatch import array_of, composite
+from tinygrad_bp.functions.dispatch import composite, float_array
 from tinygrad_bp.functions.reductions import max_, sum_
 from tinygrad_bp.ops import elementwise, identity
 
 _sigmoid = FUNCTIONS["sigmoid"] = unary(elementwise.sigmoid)
 _relu = FUNCTIONS["relu"] = unary(elementwise.relu)
-
-
-def floating(x: Any, user: str) -> Any:
-    """`x` as a node or NumPy data of a float type."""
-    x = array_of(x, user)
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
 def sigmoid(x: Any) -> Any:
@@ -25,7 +19,7 @@ def sigmoid(x: Any) -> Any:
     >>> sigmoid(Value(0.0))
     Value(data=0.5)
     """
-    return _sigmoid(floating(x, "sigmoid"))
+    return _sigmoid(float_array(x, "sigmoid"))
 
 
 def relu(x: Any) -> Any:
@@ -34,7 +28,7 @@ def relu(x: Any) -> Any:
     >>> relu(np.array([-1.0, 2.0]))
     array([0., 2.])
     """
-    return _relu(floating(x, "relu"))
+    return _relu(float_array(x, "relu"))
 
 
 @composite
@@ -44,7 +38,7 @@ def softplus(x: Any) -> Any:
     >>> softplus(Value(1000.0))
     Value(data=1000.0)
     """
-    return apply(elementwise.logaddexp, floating(x, "softplus"), 0)
+    return apply(elementwise.logaddexp, float_array(x, "softplus"), 0)
 
 
 @composite
@@ -54,7 +48,7 @@ def gelu(x: Any) -> Any:
     >>> round(gelu(Value(1.0)).data, 6)
     0.841345
     """
-    x = floating(x, "gelu")
+    x = float_array(x, "gelu")
     return x * FUNCTIONS["ndtr"](x)
 
 
@@ -71,7 +65,7 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
     >>> float(logsumexp(np.array([2000.0, -np.inf])))
     2000.0
     """
-    x = floating(x, "logsumexp")
+    x = float_array(x, "logsumexp")
     shift = _shift(x, axis)
     with np.errstate(divide="ignore"):
         total = np.log(sum_(np.exp(x - shift), axis, keepdims=keepdims))
@@ -85,7 +79,7 @@ def log_softmax(x: Any, axis: Any = -1) -> Any:
     >>> log_softmax(np.array([2000.0, 0.0]))
     array([    0., -2000.])
     """
-    x = floating(x, "log_softmax")
+    x = float_array(x, "log_softmax")
     shifted = x - _shift(x, axis)
     return shifted - np.log(sum_(np.exp(shifted), axis, keepdims=True))
 
@@ -97,6 +91,6 @@ def softmax(x: Any, axis: Any = -1) -> Any:
     >>> softmax(np.array([2000.0, 2000.0, -np.inf]))
     array([0.5, 0.5, 0. ])
     """
-    x = floating(x, "softmax")
+    x = float_array(x, "softmax")
     weights = np.exp(x - _shift(x, axis))
     return weights / sum_(weights, axis, keepdims=True)

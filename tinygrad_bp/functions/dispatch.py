@@ -28,7 +28,7 @@ def composite(function: F, name: str | None = None, like: Any = None) -> F:
     def one_operation(*args: Any, **keywords: Any) -> Any:
         start = next_serial()
         try:
-            result = function(*args, **keywords)
+            result = function(*args, **keywords) if keywords else function(*args)
         except TypeError as error:
             if error.__traceback__ and error.__traceback__.tb_next:
                 raise
@@ -90,6 +90,8 @@ def array_of(x: Any, user: str = "A function") -> Any:
 
 def float_array(x: Any, user: str = "A function") -> Any:
     """`array_of(x)`, with integers and booleans turned into float64."""
+    if type(x) is Value:
+        return x
     x = array_of(x, user)
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
@@ -151,9 +153,9 @@ def many_axes(name: str, axis: Any, shape: tuple[int, ...], extra: int = 0) -> t
     """None, one axis or several, as a tuple of distinct axes counted from the front."""
     if axis is None:
         return tuple(range(len(shape)))
-    if not isinstance(axis, tuple | list | np.ndarray | range):
+    if not isinstance(axis, (tuple, list, np.ndarray, range)):
         return (one_axis(name, axis, shape, extra),)
-    axes = tuple(one_axis(name, one, shape, extra) for one in axis)
+    axes = tuple([one_axis(name, one, shape, extra) for one in axis])
     if len(set(axes)) < len(axes):
         raise ShapeError(f"{name} got a repeated axis in {axis}.")
     return axes

@@ -15,6 +15,8 @@ from tinygrad_bp.functions.dispatch import array_of, composite, concrete, in_dty
 from tinygrad_bp.functions.shapes import broadcast_to, moveaxis, ravel, reshape
 from tinygrad_bp.ops import lookups, structure
 
+_BASIC = frozenset({int, slice, type(None), type(...)})
+
 
 def getitem(a: Any, index: Any) -> Any:
     """`a[index]`."""
@@ -32,7 +34,7 @@ def _index_parts(index: Any) -> tuple[Any, ...]:
 
 
 def _has_arrays(parts: tuple[Any, ...]) -> bool:
-    return any(hasattr(part, "shape") for part in parts)
+    return not _BASIC.issuperset(map(type, parts))
 
 
 def _index_part(part: Any) -> Any:
@@ -41,7 +43,7 @@ def _index_part(part: Any) -> Any:
         return part
     if isinstance(part, slice):
         bounds = (part.start, part.stop, part.step)
-        return slice(*(None if bound is None else operator.index(bound) for bound in bounds))
+        return slice(*[None if bound is None else operator.index(bound) for bound in bounds])
     if isinstance(part, np.integer):
         return int(part)
     part = array_of(part, "An index")

@@ -18,12 +18,14 @@ FUNCTIONS[np.ndim] = operator.attrgetter("ndim")
 
 @implements(np.size)
 def size(a: Any, axis: Any = None) -> int:
+    if axis is None:
+        return int(a.size)
     return math.prod([a.shape[i] for i in many_axes("size", axis, a.shape)])
 
 
 def as_shape(shape: Any) -> tuple[int, ...]:
     """A length or several, as a tuple of Python integers."""
-    several = isinstance(shape, tuple | list) or np.ndim(shape) > 0
+    several = type(shape) is not int and (isinstance(shape, (tuple, list)) or np.ndim(shape) > 0)
     return tuple(map(operator.index, shape if several else [shape]))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.engine import Traced, apply
+from tinygrad_bp.engine import Traced, Value, apply
 from tinygrad_bp.errors import InputError, RangeError
 from tinygrad_bp.functions.dispatch import array_of
 from tinygrad_bp.ops import constant
@@ -51,7 +51,9 @@ def float_dtype(dtype: Any) -> Any:
 
 def typed(x: Any, dtype: Any, user: str) -> Any:
     """`x` as a node or as NumPy data of this type."""
-    x = x if type(x) is np.ndarray and x.dtype is dtype else array_of(x, user)
+    if type(x) in (Value, np.ndarray) and x.dtype is dtype:
+        return x
+    x = array_of(x, user)
     return x if x.dtype == dtype else x.astype(dtype)
 
 

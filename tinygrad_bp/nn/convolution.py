@@ -10,7 +10,7 @@ import numpy as np
 
 from tinygrad_bp.engine import Value
 from tinygrad_bp.errors import RangeError, ShapeError
-from tinygrad_bp.functions.activations import floating
+from tinygrad_bp.functions.dispatch import float_array
 from tinygrad_bp.nn.arguments import pair, typed, whole
 from tinygrad_bp.nn.initial import random_weights
 from tinygrad_bp.nn.layers import described
@@ -139,7 +139,7 @@ class MaxPool2d(_Windowed):
             raise RangeError(f"padding {padding} is more than half of the window {kernel_size}.")
 
     def forward(self, x: Any) -> Any:
-        x = self._padded(floating(x, "MaxPool2d"), -np.inf)
+        x = self._padded(float_array(x, "MaxPool2d"), -np.inf)
         if self.stride == self.kernel_size:
             # Tiles need no copy: splitting the height and the width lines them up.
             (*batch, height, width, channels), (tall, wide) = x.shape, self.kernel_size

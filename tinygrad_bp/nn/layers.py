@@ -9,8 +9,7 @@ import numpy as np
 
 from tinygrad_bp.engine import Value, apply, current_mode, read, refusal, write
 from tinygrad_bp.errors import InputError, ShapeError
-from tinygrad_bp.functions.activations import floating
-from tinygrad_bp.functions.dispatch import array_of, one_axis
+from tinygrad_bp.functions.dispatch import array_of, float_array, one_axis
 from tinygrad_bp.functions.products import matmul
 from tinygrad_bp.nn.arguments import float_dtype, indices, number, typed, whole
 from tinygrad_bp.nn.initial import function_for, random_weights
@@ -58,7 +57,7 @@ class Linear(Module):
         weight = self.weight
         x = typed(x, weight.dtype, "Linear")
         shape = x.shape
-        if shape[-1:] != weight.shape[:1]:
+        if not shape or shape[-1] != weight.shape[0]:
             raise ShapeError(
                 f"{self!r} needs a last axis of length {weight.shape[0]}, but got shape {shape}. "
                 "Give it one row for each example, with one column for each input."
@@ -223,7 +222,7 @@ class Dropout(Module):
         self.draws = Value(0.0)
 
     def forward(self, x: Any) -> Any:
-        x = floating(x, "Dropout")
+        x = float_array(x, "Dropout")
         if not (self.training and self.p):
             return x
         if current_mode().mapped is not None:

@@ -6,15 +6,15 @@ import numpy as np
 
 from tinygrad_bp.engine import apply
 from tinygrad_bp.errors import ShapeError
-from tinygrad_bp.functions.activations import floating, softplus
-from tinygrad_bp.functions.dispatch import array_of, composite
+from tinygrad_bp.functions.activations import softplus
+from tinygrad_bp.functions.dispatch import array_of, composite, float_array
 from tinygrad_bp.nn.arguments import indices, typed
 from tinygrad_bp.ops import constant, identity, reductions
 from tinygrad_bp.ops.elementwise import divide, exp, log, power, subtract, where
 
 
 def _matched(name: str, output: Any, target: Any) -> tuple[Any, Any]:
-    output = floating(output, name)
+    output = float_array(output, name)
     target = typed(target, output.dtype, name)
     if output.shape != target.shape:
         raise ShapeError(
@@ -78,7 +78,7 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
     >>> round(nn.cross_entropy(Value([[0.0, 0.0], [2000.0, -np.inf]]), [1, 0]).data, 6)
     0.346574
     """
-    logits, labels = floating(logits, "cross_entropy"), array_of(labels, "cross_entropy")
+    logits, labels = float_array(logits, "cross_entropy"), array_of(labels, "cross_entropy")
     shape = logits.shape
     if not shape or labels.shape != shape[:-1]:
         raise ShapeError(

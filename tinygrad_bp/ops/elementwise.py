@@ -2,6 +2,7 @@
 
 import math
 import operator
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,12 @@ def elementwise(
     return define(ufunc.__name__, "elementwise", ufunc, *rules, scalar=scalar, **traits)
 
 
-@np.errstate(over="ignore")
+with np.errstate(over="ignore"):
+    _MAY_OVERFLOW = copy_context()  # Running in a copy of this is ten times as quick as errstate.
+
+
 def _sigmoid(x: Any) -> Any:
-    return 1 / (1 + np.exp(-x))
+    return np.reciprocal(1.0 + _MAY_OVERFLOW.copy().run(np.exp, -x))
 
 
 def _relu(x: Any) -> Any:

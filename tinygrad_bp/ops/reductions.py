@@ -42,10 +42,18 @@ def _cumsum_rule(m: Any, g: Any, out: Any, x: Any, axis: int) -> Any:
     return m.slice(m.cumsum(m.slice(g, key=backwards), axis=axis), key=backwards)
 
 
-WORDS["transposed"] = Word(
-    lambda m, x: m.transpose(x, axes=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2)),
-    lambda m, x: x.T,
-)
+def _matmul(x: Any, y: Any) -> Any:
+    # `dot` starts sooner, but passes over a large result twice.
+    return x.dot(y) if x.ndim == 2 == y.ndim and len(x) * y.size < 2**18 else x @ y
+
+
+def _transposed(m: Any, x: Any) -> Any:
+    if type(x) is np.ndarray:
+        return x.mT
+    return m.transpose(x, axes=(*range(x.ndim - 2), x.ndim - 1, x.ndim - 2))
+
+
+WORDS["transposed"] = Word(_transposed, lambda m, x: x.T)
 
 sum_ = define("sum", "axis", np.add.reduce, _sum_rule, linear=True)
 max_ = _extreme("max", np.maximum)
@@ -55,7 +63,7 @@ cumsum = define("cumsum", "axis", np.cumsum, _cumsum_rule, linear=True)
 matmul = define(
     "matmul",
     "matrix",
-    np.matmul,
+    _matmul,
     lambda m, g, out, x, y: m.matmul(g, m.transposed(y)),
     lambda m, g, out, x, y: m.matmul(m.transposed(x), g),
     symbol="@",

@@ -20,7 +20,11 @@ def _transpose(x: Any, axes: Shape) -> Any:
 
 
 def _broadcast(x: Any, shape: Shape) -> Any:
-    return np.full(shape, x) if math.prod(shape) < _SMALL else np.broadcast_to(x, shape)
+    if math.prod(shape) >= _SMALL:
+        return np.broadcast_to(x, shape)
+    filled = np.empty(shape, np.asarray(x).dtype)
+    filled[...] = x
+    return filled
 
 
 def _slice(x: Any, key: tuple[Any, ...]) -> Any:
@@ -28,7 +32,8 @@ def _slice(x: Any, key: tuple[Any, ...]) -> Any:
 
 
 def _unslice(*pieces: Any, keys: tuple[Any, ...], shape: Shape) -> Any:
-    total = np.zeros(shape, np.result_type(*{np.asarray(piece).dtype for piece in pieces}))
+    dtypes = {np.asarray(piece).dtype for piece in pieces}
+    total = np.zeros(shape, np.result_type(*dtypes) if len(dtypes) > 1 else dtypes.pop())
     apart = len(keys) == 1 or _is_stack(keys)
     for key, piece in zip(keys, pieces, strict=True):
         total[key] = piece if apart else total[key] + piece  # Adding would lose the sign of -0.0.
@@ -37,7 +42,7 @@ def _unslice(*pieces: Any, keys: tuple[Any, ...], shape: Shape) -> Any:
 
 def _is_stack(keys: tuple[Any, ...]) -> bool:
     front = keys[0][:-1]
-    return all(key == (*front, position) for position, key in enumerate(keys))
+    return keys == tuple([(*front, position) for position in range(len(keys))])
 
 
 def _gather(x: Any, *indices: Any) -> Any:

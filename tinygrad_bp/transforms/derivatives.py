@@ -34,22 +34,28 @@ class Transformed:
         return f"<function {self.__name__}>"
 
 
+def _positions(argnums: Argnums, given: Any, count: int) -> list[int]:
+    positions = []
+    for position in given:
+        if not isinstance(position, (int, np.integer)):
+            raise InputError(f"argnums must be a position or a tuple of them, not {argnums!r}.")
+        if not -count <= position < count:
+            raise InputError(f"argnums is {argnums}, but {count} positional arguments came.")
+        if position % count in positions:
+            raise InputError(f"argnums {argnums} names an argument twice.")
+        positions.append(int(position % count))
+    return positions
+
+
 class Call(Recording):
     """A recording of `function(*args)`, whose chosen arguments and result may be nested."""
 
     def __init__(
         self, function: Function, args: Sequence[Any], argnums: Argnums, has_aux: bool = False
     ) -> None:
-        single = not isinstance(argnums, tuple | list | range)
-        positions: list[Any] = [argnums] if single else list(argnums)  # type: ignore[arg-type]
-        if not all(isinstance(position, int | np.integer) for position in positions):
-            raise InputError(f"argnums must be a position or a tuple of them, not {argnums!r}.")
-        if not all(-len(args) <= position < len(args) for position in positions):
-            raise InputError(f"argnums is {argnums}, but {len(args)} positional arguments came.")
-        positions = [position % len(args) for position in positions]
-        if len(set(positions)) < len(positions):
-            raise InputError(f"argnums {argnums} names an argument twice.")
-        chosen = tuple(args[position] for position in positions)
+        single = not isinstance(argnums, (tuple, list, range))
+        positions = _positions(argnums, [argnums] if single else argnums, len(args))
+        chosen = tuple([args[position] for position in positions])
         inputs, self.input_structure = tree.flatten(chosen[0] if single else chosen)
 
         def flat(*leaves: Any) -> list[Any]:
@@ -82,7 +88,7 @@ class Call(Recording):
     def gradient(self) -> Any:
         """The gradient of a scalar result."""
         output = self.outputs[0] if self.output_structure is None else None
-        if output is None or np.size(output) != 1:
+        if output is None or getattr(output, "size", 1) != 1:
             got = "several results" if output is None else f"shape {np.shape(output)}"
             raise GradientError(
                 f"grad needs a function that returns one number, but got {got}. Sum the result, "

@@ -127,7 +127,7 @@ def _float_type(x: Any) -> Any:
 
 def zeros_like(x: Any) -> Any:
     """Plain zeros with the shape of `x`."""
-    return np.zeros(np.shape(x), _float_type(x))[()]
+    return np.zeros(getattr(x, "shape", ()), _float_type(x))[()]
 
 
 def seed_for(x: Any, seed: Any, what: str) -> Any:
