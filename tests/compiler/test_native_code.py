@@ -80,8 +80,9 @@ def test_each_native_op_matches_numpy_over_the_whole_range(op, count, dtype):
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     ("m", "k", "n"),
-    [(1, 1, 1), (1, 9, 70), (7, 5, 1), (13, 3, 17), (67, 130, 259), (5, 4500, 11), (512, 33, 512)],
-)
+    [(1, 1, 1), (1, 9, 70), (7, 5, 1), (13, 3, 17), (67, 130, 259), (5, 4500, 11), (512, 33, 512),
+     (50, 785, 70), (700, 20, 90)],
+)  # fmt: skip
 def test_matrix_products_in_every_layout(m, k, n, dtype):
     a, b = RNG.normal(size=(m, k)).astype(dtype), RNG.normal(size=(k, n)).astype(dtype)
     f = bp.jit(
@@ -89,6 +90,72 @@ def test_matrix_products_in_every_layout(m, k, n, dtype):
     )
     for product in f(a, b, a.T.copy(), b.T.copy()):
         assert_allclose(product, a.astype(float) @ b + 1, atol=4 * k * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("function", [np.sin, np.cos])
+def test_waves_are_accurate_at_their_zeros(function):
+    x = np.pi / 2 * np.concatenate([np.arange(-500, 500), RNG.integers(700_000, size=5000)])
+    assert_allclose(bp.jit(function)(x), function(x), rtol=1e-15)
+
+
+@pytest.mark.parametrize("shape", [(300_000,), (300_007,), (701, 499), (2, 3, 50_021)])
+def test_large_reductions_in_parts(shape):
+    def f(x, y):
+        z = x * y + 1
+        return z, z.sum(), z.max(), np.min(z * 2), np.any(z > 9), np.sum(z > 1)
+
+    x, y = RNG.normal(size=shape), RNG.normal(size=shape[-1])
+    for actual, expected in zip(bp.jit(f)(x, y), f(x, y), strict=True):
+        assert_allclose(actual, expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize(("size", "batch"), [(1, ()), (2, (3,)), (7, (2, 2)), (17, ()), (48, ())])
+def test_small_systems_are_solved_natively(size, batch, dtype, monkeypatch):
+    def f(a, b, positive):
+        return np.linalg.solve(a.mT, b), np.linalg.inv(a), np.linalg.cholesky(positive)
+
+    # Reversed rows need pivoting, and the Cholesky factor must ignore the upper triangle.
+    a = (RNG.normal(size=(*batch, size, size)) + 20 * np.eye(size)[::-1]).astype(dtype)
+    arguments = a, RNG.normal(size=(size, 3)).astype(dtype), np.tril(a @ a.mT)
+    monkeypatch.setattr("tinygrad_bp.compiler.entry.Executable.run", None)
+    compiled = bp.jit(f)
+    for actual, expected in zip(compiled(*arguments), f(*arguments), strict=True):
+        assert actual.dtype == dtype
+        assert_allclose(actual, expected, 0, 20 * np.finfo(dtype).eps * abs(expected).max())
+    assert all(step.loop for step in compiled._variants[0].executable.steps)
+
+
+@pytest.mark.parametrize("function", [np.linalg.inv, np.linalg.cholesky])
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [[1, 2], [2, 4]],
+        [[0.1, 0.3], [0.3, 0.9]],
+        [[1, 2], [2, 1]],
+        [[1, 0], [0, 1e-20]],
+        [[np.inf, 0], [0, 1]],
+        [[1, np.nan], [0, 1]],
+    ],
+)
+def test_numpy_decides_about_awkward_matrices(function, rows):
+    calls, matrix = Value(0.0), np.array(rows, float)
+
+    @bp.jit
+    def f(a):
+        calls.data += 1
+        return function(a)
+
+    f(np.eye(2))
+    try:
+        expected = function(matrix)
+    except np.linalg.LinAlgError:
+        with pytest.raises(np.linalg.LinAlgError):
+            f(matrix)
+        assert calls.data == 1
+    else:
+        assert_allclose(f.repeat(5, matrix), expected, rtol=1e-14)
+        assert calls.data == 6
 
 
 def test_a_long_float32_sum_is_accurate():
@@ -123,13 +190,16 @@ def test_random_programs_agree(first):
 @pytest.mark.parametrize(("disabled", "width"), [("avx512f", 32), ("avx512f,avx2", 16)])
 def test_narrower_processors_and_more_threads(disabled, width):
     script = f"""
+import numpy as np
 from random_programs import compare
+from test_native_code import test_waves_are_accurate_at_their_zeros as waves
 from test_native_code import test_matrix_products_in_every_layout as products
 from tinygrad_bp.compiler.native.machine import host
 assert host().vector_bytes <= {width} and host().threads == 3
 assert [compare(seed) for seed in range(100, 112)].count("agree") >= 11
 products(67, 130, 259, "float32")
 products(67, 130, 259, "float64")
+waves(np.cos)
 """
     settings = {"TINYGRAD_BP_DISABLE": disabled, "TINYGRAD_BP_THREADS": "3"}
     subprocess.run(

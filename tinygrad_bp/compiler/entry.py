@@ -5,7 +5,6 @@ and a loop over guards would take several.
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -189,6 +188,9 @@ class _Writer:
         """An expression for a copy of what a port holds, as an array or a scalar of this type."""
         if port in self.bound:
             return f"new{port}"
+        written: Any = self.executable.program.ports[port].written
+        if kind is not np.ndarray and written.value is not None:
+            return self.code.name(kind(written.value[()]))
         if kind is np.ndarray:
             return f"{self.code.name(self.executable.arrays[port])}.copy()"
         return (
@@ -238,7 +240,8 @@ class _Writer:
 
 
 def _fail(executable: Executable, left: int) -> None:
-    """Native code only says that a check failed. The NumPy source says why."""
-    with suppress(NeedsMasks):
-        executable.compute()
-    raise NeedsMasks(left)
+    """Native code only says that it stopped. The NumPy source raises the reason, if any."""
+    while left:
+        if Executable.run(executable, 1):
+            raise NeedsMasks(left)
+        left = executable.run(left - 1) if left > 1 else 0

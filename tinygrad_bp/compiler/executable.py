@@ -53,8 +53,7 @@ class Executable:
         """Use this array for a port from now on."""
         self.arrays[port] = array
 
-    def compute(self) -> tuple[Any, ...]:
-        """What one run would write. A check that fails raises here."""
+    def _compute(self) -> tuple[Any, ...]:
         pairs = zip(self.program.ports, self.arrays, strict=True)
         results: tuple[Any, ...] = self._function(*(x[()] for port, x in pairs if port.read))
         return results
@@ -62,14 +61,14 @@ class Executable:
     def run(self, count: int) -> int:
         """Run `count` times. If a check fails, return the number of runs left, that one included.
 
-        A run that fails writes no state, and `compute` then raises the reason.
+        A run that fails writes no state.
         """
         pairs = zip(self.program.ports, self.arrays, strict=True)
         targets = [(port, array) for port, array in pairs if port.written]
         state = {id(array) for _, array in targets} | {id(array.base) for _, array in targets}
         for left in range(count, 0, -1):
             try:
-                computed = self.compute()
+                computed = self._compute()
             except NeedsMasks:
                 return left
             results = [

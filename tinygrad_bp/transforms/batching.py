@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp.engine import apply
+from tinygrad_bp.functions.products import matmul
 from tinygrad_bp.functions.shapes import moveaxis, stack
-from tinygrad_bp.ops import Op, structure
+from tinygrad_bp.ops import Op, reductions, structure
 
 
 def apply_to_batch(op: Op, operands: list[Any], mapped: list[bool], params: Any, size: int) -> Any:
     """The op's result for each example. Operands that aren't `mapped` are the same for all."""
+    if op is reductions.matmul and not mapped[1] and operands[1].ndim == 2:
+        return matmul(*operands)  # One large product.
     if op.kind in ("elementwise", "matrix"):
         return apply(op, *_aligned(operands, mapped, op.core), **params)
     if op.kind == "opaque":

@@ -91,6 +91,14 @@ class Vec:
         x, y = self.builder.alike(if_true, if_false, width=self.width)
         return x.new(f"select {self}, {x}, {y}")
 
+    def folded(self, combine: Operator) -> "Vec":
+        """All the lanes, combined into one."""
+        if self.width == 1:
+            return self
+        half = self.width // 2
+        lower, upper = self.shuffle(range(half)), self.shuffle(range(half, self.width))
+        return combine(lower, upper).folded(combine)
+
     def intrinsic(self, name: str, *others: Any) -> "Vec":
         """Call one of LLVM's functions whose operands and result have one type."""
         operands = self.builder.alike(self, *others)
@@ -258,6 +266,15 @@ class Builder:
             f"llvm.masked.{apart}.{suffix}.v{width}p0",
             f"<{width} x ptr> {self.offset(pointer, dtype, distances)}",
         )
+
+    @staticmethod
+    def unravel(number: Any, shape: Sequence[int]) -> list[Any]:
+        """The index of the element with this number, as `np.unravel_index`."""
+        index: list[Any] = []
+        for length in reversed(shape):
+            index.append(0 if length == 1 else number % length)
+            number = number if length == 1 else number // length
+        return index[::-1]
 
     def _label(self) -> str:
         self._count += 1

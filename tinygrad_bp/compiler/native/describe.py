@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tinygrad_bp.compiler.native.fuse import Kernel
 from tinygrad_bp.compiler.native.lower import (
+    ELIMINATE,
     FOREIGN,
     REDUCTIONS,
     REQUIRE,
@@ -35,7 +36,8 @@ class Loop(NamedTuple):
     """A loop nest. A line is (op, dtype, *earlier lines), or (VIEW, dtype, array) to load.
 
     A `take` line ends with an array and the line of its distances, and a `matmul` line with two
-    arrays, whose strides are their own, and the inner length.
+    arrays, whose strides are their own, and the inner length. An `eliminate` line stands alone,
+    and its arrays are the operands and then the result.
     """
 
     shape: Shape
@@ -43,6 +45,11 @@ class Loop(NamedTuple):
     arrays: tuple[tuple[Any, Shape], ...]  # Each one's type, and its stride along each axis.
     lines: tuple[tuple[Any, ...], ...]
     stores: tuple[Store, ...]
+
+    @property
+    def is_worth_sharing(self) -> bool:
+        """Whether it would still be running by the time that another thread could start."""
+        return math.prod(self.shape) * len(self.lines) >= 2**18
 
 
 class Step(NamedTuple):
@@ -55,7 +62,7 @@ class Step(NamedTuple):
 
     @property
     def may_fail(self) -> bool:
-        return self.loop is None or self.loop.lines[-1][0] is REQUIRE
+        return self.loop is None or self.loop.lines[-1][0] in (REQUIRE, ELIMINATE)
 
 
 def describe(kernels: list[Kernel], results: list[Any]) -> list[Step]:
@@ -114,6 +121,12 @@ class _Describer:
         if first.op is FOREIGN:
             homes = [layout(x)[0] for x in (*first.operands, first)]
             return Step(None, first, [(home, 0) for home in homes], set(homes))
+        if first.op is ELIMINATE:
+            self.shape = shape = first.shape
+            for x in (*first.operands, first):
+                self.array(x, shape)
+            whole = Loop(shape, (), tuple(self.arrays), ((ELIMINATE, first.dtype),), ())
+            return Step(whole, None, self.arguments, self.out_of_step)
         stores, axes, line = [], (), self.line
         for x in self.body:
             op = x.op

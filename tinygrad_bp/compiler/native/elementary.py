@@ -1,18 +1,18 @@
 """The native form of each elementwise op, on whole registers.
 
-LLVM's own `exp` and `log` call the C library once per lane, so they are written out here. Nothing
-assumes that numbers are finite.
+LLVM's own `exp`, `log` and `sin` call the C library once per lane, so they are written out here.
+Nothing assumes that numbers are finite.
 """
 
 import math
 import operator
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.compiler.native.builder import BOOL, INDEX, Vec, element
+from tinygrad_bp.compiler.native.builder import BOOL, INDEX, Lanes, Vec, element
 from tinygrad_bp.ops import REGISTRY, Op
 
 # ln 2 in two parts. The first is short enough that whole multiples of it are exact.
@@ -20,6 +20,9 @@ _LN2 = {
     4: (0.693359375, -2.12194440e-4),
     8: (6.93147180369123816490e-01, 1.90821492927058770002e-10),
 }
+# π/2 in four parts, of which the first three are as short.
+_HALF_PI = (1.5707963267341256, 6.077100506303966e-11, 2.0222662487111665e-21, 8.4784276603689e-32)
+_LARGEST_ANGLE = 1e6  # Up to here, those multiples are exact.
 
 
 def _polynomial(x: Vec, coefficients: Sequence[Any]) -> Vec:
@@ -145,8 +148,33 @@ def _from_c(name: str) -> Callable[..., Vec]:
     return form
 
 
+def _wave(name: str, x: Vec) -> Vec:
+    """sin or cos. Both are ± the sine or the cosine of an angle within π/4 of zero."""
+    if x.width == 1:
+        return _from_c(name)(x)
+    builder, angle = x.builder, x.to(np.float64)
+    rounder = builder.constant(1.5 * 2**52, angle.dtype)
+    shifted = angle.intrinsic("fmuladd", 2 / math.pi, rounder)
+    quarters = shifted.reinterpret(INDEX) + (name == "cos")
+    whole = shifted - rounder
+    for part in _HALF_PI:
+        angle = whole.intrinsic("fmuladd", -part, angle)
+    square, last = angle * angle, 18 if x.dtype.itemsize == 8 else 12
+
+    def series(first: int) -> Vec:
+        terms = [(-1) ** (n // 2) / math.factorial(n) for n in range(first, last, 2)]
+        return square.intrinsic("fmuladd", _polynomial(square, terms), 1)
+
+    size = (quarters & 1).equals(0).select(angle * series(3), series(2))
+    result, lanes = builder.local(x.dtype, x.width), Lanes(x.width)
+    builder.store(result, (quarters & 2).equals(0).select(size, -size).to(x.dtype), lanes)
+    with builder.only_if((_abs(x) > _LARGEST_ANGLE).folded(operator.or_)):
+        builder.store(result, _from_c(name)(x), lanes)
+    return builder.load(result, x.dtype, lanes)
+
+
 _C_NAMES = {
-    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "cbrt", "erf", "erfc")},
+    **{name: name for name in ("tan", "sinh", "cosh", "cbrt", "erf", "erfc")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
     "power": "pow",
 }
@@ -159,6 +187,8 @@ _FORMS: dict[str, dict[str, Any]] = {
         "log": _log,
         "log1p": _log1p,
         "tanh": _tanh,
+        "sin": partial(_wave, "sin"),
+        "cos": partial(_wave, "cos"),
         "sigmoid": lambda x: 1 / (1 + _exp(-x)),
         "logaddexp": _logaddexp,
         "relu": lambda x: (x <= 0).select(0, x),

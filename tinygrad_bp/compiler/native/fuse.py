@@ -13,6 +13,7 @@ import numpy as np
 
 from tinygrad_bp.compiler.native.lower import (
     ALLOCATE,
+    ELIMINATE,
     FOREIGN,
     REDUCTIONS,
     REQUIRE,
@@ -25,6 +26,7 @@ from tinygrad_bp.ops.reductions import matmul
 from tinygrad_bp.program import Instruction, Shape
 
 _SHORTEST_PIECE, _LONGEST_PIECE = 32, 128
+_CLOSED = frozenset({FOREIGN, REQUIRE, ELIMINATE})  # Nothing joins their kernels.
 
 
 @dataclass(slots=True)
@@ -49,7 +51,7 @@ def fuse(instructions: list[Instruction]) -> list[Kernel]:
             continue
         result = layout(x.params["target"])[0] if op is STORE else x
         user = number = earliest_use.get(result, -1)
-        alone = op is FOREIGN or op is REQUIRE or (op is STORE and len(x.operands) > 1)
+        alone = op in _CLOSED or (op is STORE and len(x.operands) > 1)
         shape: Any = x.shape
         # Scalars, and reductions of one kind, also share a kernel with unrelated neighbours.
         family: Any = None if shape or alone else ()
@@ -65,11 +67,11 @@ def fuse(instructions: list[Instruction]) -> list[Kernel]:
             or number < user
             or alone
             or kernels[number].shape != shape
-            or (op is STORE and shape)
+            or (op is STORE and shape and not x.params.get("tile"))
             or (op is matmul and not kernels[number].takes_product)
         ):
             number = newest[family] = len(kernels)
-            kernels.append(Kernel(None if op is FOREIGN or op is REQUIRE else shape))
+            kernels.append(Kernel(None if op in _CLOSED else shape))
         kernel = kernels[number]
         kernel.body.append(x)
         if op is matmul or op in REDUCTIONS or alone:

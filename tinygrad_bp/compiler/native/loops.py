@@ -20,7 +20,6 @@ _COMBINE: dict[str, Callable[[Vec, Vec], Vec]] = {
     "max": elementary.maximum,
     "min": elementary.minimum,
 }
-_WORTH_SHARING = 2**18  # Lines times elements. Less is done before another thread could start.
 _LONG_SUM = 4096  # A float32 sum of more terms is kept in float64, to match NumPy's accuracy.
 
 
@@ -67,7 +66,8 @@ class LoopWriter:
         part, parts = (Vec(self.builder, name, INDEX, 1) for name in ("%part", "%parts"))
         return part * count // parts, (part + 1) * count // parts
 
-    def _element(self, array: int, index: Sequence[Any], further: Any = 0) -> str:
+    def element(self, array: int, index: Sequence[Any], further: Any = 0) -> str:
+        """Where an array's element lies."""
         dtype, strides = self.loop.arrays[array]
         pointer = self.builder.offset(self.pointer(array), dtype, dot(index, strides))
         return self.builder.offset(pointer, dtype, further)
@@ -81,17 +81,17 @@ class LoopWriter:
         for op, dtype, *given in self.loop.lines:
             if op is VIEW:
                 value = builder.load(
-                    self._element(given[0], index), dtype, lanes, self._stride(given[0])
+                    self.element(given[0], index), dtype, lanes, self._stride(given[0])
                 )
             elif op is TAKE:
                 distance, stride = values[given[1]], self._stride(given[0])
                 if distance.width == 1:
                     value = builder.load(
-                        self._element(given[0], index, distance), dtype, lanes, stride
+                        self.element(given[0], index, distance), dtype, lanes, stride
                     )
                 else:
                     distance += builder.listed([stride * i for i in range(lanes.width)], INDEX)
-                    value = builder.load(self._element(given[0], index), dtype, lanes, distance)
+                    value = builder.load(self.element(given[0], index), dtype, lanes, distance)
             elif op is matmul:
                 value = product
             elif op is REQUIRE:
@@ -113,7 +113,7 @@ class LoopWriter:
         self, store: Store, value: Vec, index: Sequence[Any], lanes: Lanes, further: Any = 0
     ) -> None:
         dtype, stride = self.loop.arrays[store.array][0], self._stride(store.array)
-        pointer, value = self._element(store.array, index, further), value.to(dtype)
+        pointer, value = self.element(store.array, index, further), value.to(dtype)
         if store.how is True:
             value = self.builder.load(pointer, dtype, lanes, stride) + value
         self.builder.store(pointer, value, lanes, stride)
@@ -129,7 +129,7 @@ class LoopWriter:
         self.reductions = [store for store in loop.stores if not isinstance(store.how, bool)]
         # Two parts must never add to the same element.
         independent = kept and all(store.distance is None for store in loop.stores)
-        if independent and math.prod(loop.shape) * len(loop.lines) >= _WORTH_SHARING:
+        if independent and loop.is_worth_sharing:
             self.parts = self.machine.threads
         self._nest(kept, [0] * len(loop.shape), Lanes(1), self._reduce, (), shared=True)
 
@@ -203,12 +203,7 @@ class LoopWriter:
             self.inner, index, lanes, accumulate, [x.spread(width) for x in neutral]
         )
         for store, total in zip(self.reductions, totals, strict=True):
-            while across and total.width > 1:
-                half = total.width // 2
-                total = _combiner(store)(
-                    total.shuffle(range(half)), total.shuffle(range(half, 2 * half))
-                )
-            self._store(store, total, index, lanes)
+            self._store(store, total.folded(_combiner(store)) if across else total, index, lanes)
 
     def _neutral(self, store: Store) -> Vec:
         dtype, name = self.loop.arrays[store.array][0], getattr(store.how, "name", "")

@@ -5,8 +5,10 @@ Those are elementwise ops, reductions and matrix products, and:
 - `view`: part of another result, by offset and strides. Slices, transposes, broadcasts and most
   reshapes become views, and cost nothing.
 - `take`: a view, read at run-time distances.
-- `allocate` and `store`: an array that is filled piece by piece.
+- `allocate` and `store`: an array that is filled piece by piece. Tiles don't overlap, so one loop
+  may store several.
 - `require`: stops the run if its operand is true.
+- `eliminate`: the solution of a small linear system or, with one operand, a Cholesky factor.
 
 Whatever has no native form becomes `foreign`, and is left to NumPy.
 """
@@ -20,17 +22,27 @@ from numpy.lib.stride_tricks import as_strided
 
 from tinygrad_bp.compiler.native.builder import BOOL, INDEX
 from tinygrad_bp.compiler.native.elementary import form_of, is_native
-from tinygrad_bp.ops import Op, constant, elementwise, identity, reductions, structure
+from tinygrad_bp.ops import (
+    Op,
+    constant,
+    elementwise,
+    factorizations,
+    identity,
+    linalg,
+    reductions,
+    structure,
+)
 from tinygrad_bp.program import NO_PARAMS, Instruction, Program, Shape
 from tinygrad_bp.program import constant as constant_of
 
-VIEW, TAKE, ALLOCATE, STORE, REQUIRE, FOREIGN = (
+VIEW, TAKE, ALLOCATE, STORE, REQUIRE, ELIMINATE, FOREIGN = (
     Op(name, "opaque", print)
-    for name in ("view", "take", "allocate", "store", "require", "foreign")
+    for name in ("view", "take", "allocate", "store", "require", "eliminate", "foreign")
 )
 REDUCTIONS = frozenset({reductions.sum_, reductions.max_, reductions.min_, constant.any_})
 _LONGEST_PRODUCT = 2048  # Beyond this inner length, a strip of the right operand leaves the cache.
 _LARGEST_PARTIAL_SUM = 2**17
+_LARGEST_SYSTEM = 48  # Beyond this many rows or columns, LAPACK is quicker.
 
 
 def contiguous_strides(shape: Shape) -> Shape:
@@ -124,6 +136,12 @@ class _Lowering:
         if op is constant.checked:
             self._check(first, x.params["low"], x.params["high"])
             return first
+        if op in (linalg.solve, linalg.inv, factorizations.cholesky):
+            if max(x.shape[-2:]) > _LARGEST_SYSTEM:
+                return None
+            if op is linalg.inv:
+                others = [self.number(np.eye(x.shape[-1]), x.dtype)]
+            return self.emit(ELIMINATE, x.shape, x.dtype, first, *others)
         if op is structure.gather:
             return self.emit(TAKE, x.shape, x.dtype, *self._indexed(first, others))
         if op is structure.scatter and x.dtype.kind == "f":
@@ -225,7 +243,9 @@ class _Lowering:
         whole = self._zeros(x) if adds else self.emit(ALLOCATE, x.shape, x.dtype)
         for key, piece in zip(keys, x.operands, strict=True):
             target = self.view(structure.slice_, whole, key=key)
-            self.emit(STORE, target.shape, x.dtype, piece, target=target, adds=adds)
+            self.emit(
+                STORE, target.shape, x.dtype, piece, target=target, adds=adds, is_tile=not adds
+            )
         return whole
 
     def _product(self, shape: Shape, a: Instruction, b: Instruction) -> Instruction | None:
@@ -244,21 +264,23 @@ class _Lowering:
             )
         if inner > _LONGEST_PRODUCT:
             small = rank == 2 and rows * columns <= _LARGEST_PARTIAL_SUM
-            return self._in_stretches(shape, a, b) if small else None
+            length = max(256, 2 * min(*shape, _LONGEST_PRODUCT // 2))
+            return self._in_stretches(shape, a, b, length) if small else None
+        if rank == 2 and inner > 2 * max(rows, columns, 255) and rows * columns * inner >= 2**20:
+            # Two threads then each keep to their own rows of b, as they do when they update it.
+            return self._in_stretches(shape, a, b, inner // 2)
         if layout(a)[2][-1] * a.dtype.itemsize % 2048 == 0 and columns > 128:
-            a = self.copy(
-                a
-            )  # With this stride, a whole row would compete for one set of the cache.
+            # With this stride, a whole row would compete for one set of the cache.
+            a = self.copy(a)
         return self.emit(reductions.matmul, shape, a.dtype, a, b)
 
-    def _in_stretches(self, shape: Shape, a: Instruction, b: Instruction) -> Instruction:
+    def _in_stretches(
+        self, shape: Shape, a: Instruction, b: Instruction, length: int
+    ) -> Instruction:
         """A long product, as the sum of a batch of short ones."""
-        (rows, inner), length = a.shape, max(256, 2 * min(*shape, _LONGEST_PRODUCT // 2))
-        count, head, tail = (
-            inner // length,
-            slice(inner // length * length),
-            slice(inner // length * length, None),
-        )
+        rows, inner = a.shape
+        count = inner // length
+        head, tail = slice(count * length), slice(count * length, None)
         lefts = self._reshaped(
             self.view(structure.slice_, a, key=(slice(None), head)), rows, count, length
         )

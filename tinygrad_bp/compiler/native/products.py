@@ -50,12 +50,15 @@ class ProductWriter(LoopWriter):
         builder = self.builder
         self.tile = builder.local(self.dtype, self.height * self.strip)
         strips, tiles = math.ceil(self.columns / self.strip), math.ceil(self.rows / self.height)
-        # Threads take whole strips if there are enough, and otherwise share each strip's rows.
+        # Threads take whole strips if there are enough, and otherwise share each strip's rows. So
+        # they do in a tall result, where each would else prefetch what the other is writing.
         jobs = math.prod(self.batch) * strips
-        groups = 1 if jobs % self.parts == 0 or jobs >= 8 * self.parts else min(self.parts, tiles)
+        enough = jobs % self.parts == 0 or jobs >= 8 * self.parts
+        is_tall = not self.batch and self.rows > 2 * self.columns
+        groups = 1 if enough and not is_tall else min(self.parts, tiles)
 
         def job(number: Any) -> None:
-            *index, group, strip = _unravel(number, [*self.batch, groups, strips])
+            *index, group, strip = builder.unravel(number, [*self.batch, groups, strips])
             rows = (
                 (0, self.rows)
                 if groups == 1
@@ -75,7 +78,7 @@ class ProductWriter(LoopWriter):
         builder, dtype = self.builder, self.dtype
         pieces = {at: Lanes(min(self.width, count - at)) for at in range(0, count, self.width)}
         right, down = (
-            self._element(self.right, [*index, 0, column]),
+            self.element(self.right, [*index, 0, column]),
             self.loop.arrays[self.right][1][-2],
         )
         reads, overhangs = pieces, self.rows % self.height
@@ -86,7 +89,7 @@ class ProductWriter(LoopWriter):
         def tile(top: Any) -> None:
             # A last tile that overhangs repeats the last row, and leaves the copies unused.
             lefts = [
-                self._element(
+                self.element(
                     self.left,
                     [*index, _at_most(top + i, self.rows - 1) if overhangs else top + i, 0],
                 )
@@ -201,11 +204,3 @@ def _transposed(rows: list[Vec]) -> list[Vec]:
             for shift in (0, half)
         ]
     return rows
-
-
-def _unravel(number: Any, shape: list[int]) -> list[Any]:
-    index: list[Any] = []
-    for length in reversed(shape):
-        index.append(0 if length == 1 else number % length)
-        number = number if length == 1 else number // length
-    return index[::-1]

@@ -13,12 +13,14 @@ import numpy as np
 from tinygrad_bp.compiler.executable import Executable, aligned, as_traced
 from tinygrad_bp.compiler.native.describe import Loop, Step, describe
 from tinygrad_bp.compiler.native.driver import driver
+from tinygrad_bp.compiler.native.elimination import EliminationWriter
 from tinygrad_bp.compiler.native.fuse import fuse
 from tinygrad_bp.compiler.native.loops import LoopWriter
-from tinygrad_bp.compiler.native.lower import layout, lower
+from tinygrad_bp.compiler.native.lower import ELIMINATE, layout, lower
 from tinygrad_bp.compiler.native.machine import compile_module, host
 from tinygrad_bp.compiler.native.place import place
 from tinygrad_bp.compiler.native.products import ProductWriter
+from tinygrad_bp.compiler.native.split import split
 from tinygrad_bp.errors import NeedsMasks
 from tinygrad_bp.ops.reductions import matmul
 from tinygrad_bp.program import Instruction
@@ -36,17 +38,17 @@ class _Code:
 _compiled: WeakValueDictionary[Loop, _Code] = WeakValueDictionary()
 
 
+def _writer(loop: Loop) -> LoopWriter:
+    ops = {line[0] for line in loop.lines}
+    kind = ProductWriter if matmul in ops else EliminationWriter if ELIMINATE in ops else LoopWriter
+    return kind(loop, host())
+
+
 def _machine_code(loops: list[Loop]) -> list[_Code]:
     numbers: dict[Loop, int] = {}
     order = [numbers.setdefault(loop, len(numbers)) for loop in loops]
     codes: list[Any] = [_compiled.get(loop) for loop in numbers]
-    writers = {
-        number: (ProductWriter if any(line[0] is matmul for line in loop.lines) else LoopWriter)(
-            loop, host()
-        )
-        for loop, number in numbers.items()
-        if codes[number] is None
-    }
+    writers = {number: _writer(loop) for loop, number in numbers.items() if codes[number] is None}
     if writers:
         functions = [writer.text(f"kernel{number}") for number, writer in writers.items()]
         declarations = sorted(set().union(*(x.builder.declarations for x in writers.values())))
@@ -65,7 +67,7 @@ class NativeExecutable(Executable):
     def _allocate(self, bound: set[int]) -> list[Any]:
         program = lower(self.program)
         steps = describe(fuse(program.instructions), [port.written for port in program.ports])
-        self._placement = placement = place(steps, program.ports, bound)
+        self._placement = placement = place(split(steps), program.ports, bound)
         self.steps = placement.steps
         self._arena = aligned((placement.size,), np.uint8)
         self.arrays = [
