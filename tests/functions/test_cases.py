@@ -122,6 +122,19 @@ def test_other_shapes(case):
     holds()
 
 
+@each_case(lambda case: not case.constant)
+def test_jacobians_found_forward_agree_with_the_gradient(case):
+    for function, inputs in accepted(case, np.random.default_rng(5)):
+        places, rows = tuple(range(len(inputs))), 1 + sum(x.size for x in inputs)
+        gradient = gradient_of(function, len(inputs))
+
+        def tall(*inputs, total=gradient.function, rows=rows):
+            return total(*inputs) * np.ones(rows)
+
+        last_rows = [block[-1] for block in bp.jacobian(tall, places)(*inputs)]
+        assert_same(last_rows, gradient(*inputs), max(case.rtol, 1e-9), "forward")
+
+
 @each_case(lambda case: case.traces)
 def test_vmap_agrees_with_a_loop(case):
     rng = np.random.default_rng(2)

@@ -148,13 +148,14 @@ class Compiled:
             bound = bound_ports(call)
             executable = kind(scalarize(simplify(call.program)), call.name, bound)
             variant = _Variant(make_entry(call, executable, self._lock), executable)
+            del call  # Its graph would be searched as soon as the collector is back.
         self.traces += 1
         self._prefer(variant)
         self._causes.update(causes)
         if causes and self._causes[causes[0]] == _RETRACES_BEFORE_WARNING:
             warnings.warn(
-                f"jit has traced {call.name} {self.traces} times, mostly because {causes[0]}. Pass "
-                "what changes as an array or number argument of a fixed shape.",
+                f"jit has traced {executable.name} {self.traces} times, mostly because "
+                f"{causes[0]}. Pass what changes as an array or number argument of a fixed shape.",
                 RuntimeWarning,
                 stacklevel=5,
             )

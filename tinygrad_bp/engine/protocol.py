@@ -59,12 +59,14 @@ class ArrayLike(Node):
     @property
     def ndim(self) -> int:
         """The number of axes."""
-        return len(self.shape)
+        data = self._data
+        return data.ndim if type(data) is ndarray else len(self.shape)
 
     @property
     def size(self) -> int:
         """The number of elements."""
-        return math.prod(self.shape)
+        data = self._data
+        return data.size if type(data) is ndarray else math.prod(self.shape)
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -156,7 +156,8 @@ def _diagonal_slice(rows: int, columns: int, offset: int) -> slice:
 @implements(np.diagonal)
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Any:
     a = array_of(a, "diagonal")
-    a = moveaxis(a, many_axes("diagonal", (axis1, axis2), a.shape), (-2, -1))
+    if (a.ndim, axis1, axis2) != (2, 0, 1):
+        a = moveaxis(a, many_axes("diagonal", (axis1, axis2), a.shape), (-2, -1))
     *batch, rows, columns = a.shape
     key = structure.along(len(batch), _diagonal_slice(rows, columns, operator.index(offset)))
     return apply(structure.slice_, reshape(a, (*batch, rows * columns)), key=key)

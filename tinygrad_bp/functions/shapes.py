@@ -36,8 +36,7 @@ def reshape(a: Any, shape: Any, order: str = "C", *, copy: bool | None = None) -
         return transpose(reshape(transpose(a), shape[::-1]))
     if order != "C":
         raise UnsupportedError(f"A Value has no memory layout for order={order!r}. Use 'C' or 'F'.")
-    known = -math.prod(shape)
-    if shape.count(-1) == 1 and known > 0 and a.size % known == 0:
+    if shape.count(-1) == 1 and (known := -math.prod(shape)) > 0 and a.size % known == 0:
         shape = tuple(a.size // known if length == -1 else length for length in shape)
     return apply(structure.reshape, a, shape=shape)
 

@@ -59,7 +59,7 @@ def _halved_triangle(a: Any, lower: bool = True) -> Any:
 
 def _cholesky_rule(m: Any, g: Any, out: Any, a: Any) -> Any:
     upper, weights = m.transposed(out), _halved_triangle(out)
-    inner = m.matmul(upper, m.where(_triangle(out), g, 0)) * weights
+    inner = m.matmul(upper, m.where(weights > 0, g, 0)) * weights
     if out.shape[-1] <= BLOCK:  # Calls to LAPACK then cost more than the arithmetic.
         inverse = m.inv(upper, strict=False)
         both = m.matmul(m.matmul(inverse, inner), m.transposed(inverse))

@@ -36,7 +36,10 @@ def _unslice(*pieces: Any, keys: tuple[Any, ...], shape: Shape) -> Any:
     total = np.zeros(shape, np.result_type(*dtypes) if len(dtypes) > 1 else dtypes.pop())
     apart = len(keys) == 1 or _is_stack(keys)
     for key, piece in zip(keys, pieces, strict=True):
-        total[key] = piece if apart else total[key] + piece  # Adding would lose the sign of -0.0.
+        if apart:
+            total[key] = piece  # Adding would lose the sign of -0.0.
+        else:
+            total[key] += piece
     return total
 
 

@@ -15,8 +15,9 @@ from tinygrad_bp.training.examples import examples_of, held_out, suited, warn_if
 from tinygrad_bp.training.history import History
 from tinygrad_bp.training.steps import Trainer
 
-# The short last batch comes once an epoch. In fewer epochs, compiling it costs more than it saves.
-_EPOCHS_TO_COMPILE_SHORT_BATCH = 300
+# The short last batch comes once an epoch. Compiling it pays only after many epochs, or for a large
+# job: an eager step wakes BLAS's threads, which then spin and keep ours off the cores.
+_MANY_EPOCHS, _MANY_MULTIPLICATIONS = 300, 10**10
 
 
 def fit(
@@ -91,7 +92,9 @@ def fit(
         for module, mode in zip(modules, modes, strict=True):
             module.training = mode
     if jit:
-        trainer.compile([size] + [count % size] * (epochs >= _EPOCHS_TO_COMPILE_SHORT_BATCH))
+        work = epochs * count * sum(parameter.size for parameter in optimizer.parameters)
+        is_long = epochs >= _MANY_EPOCHS or work >= _MANY_MULTIPLICATIONS
+        trainer.compile([size] + [count % size] * is_long)
 
     best_loss, best_state, state = math.inf, None, trainer.snapshot()
     with _running(history, modules, epochs * -(-count // size) if progress else 0) as bar:

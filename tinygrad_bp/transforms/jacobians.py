@@ -14,9 +14,11 @@ from tinygrad_bp.functions.shapes import concatenate, reshape, stack, transpose
 from tinygrad_bp.transforms.derivatives import Argnums, Call, Function, Transformed, grad
 from tinygrad_bp.transforms.mapping import Mapping
 from tinygrad_bp.transforms.recording import Recording, zeros_like
+from tinygrad_bp.transforms.tangents import can_push_forward, push_forward
 
 _FEW_ROWS = 6  # Up to this many, a sweep for each row is quicker than one for a batch.
 _BATCH_ELEMENTS = 2**22  # Rows go in batches, so that no intermediate result outgrows this.
+_ONE_PASS_ELEMENTS = 2**20
 
 
 def _jacobian(function: Function, args: Any, argnums: Argnums, has_aux: bool) -> Any:
@@ -30,15 +32,18 @@ def _jacobian(function: Function, args: Any, argnums: Argnums, has_aux: bool) ->
 
 
 def _assembled(call: Call) -> Any:
-    if _total_size(call.inputs) < _total_size(call.outputs):
-        columns = _blocks(call.transposed())
+    width, height = _total_size(call.inputs), _total_size(call.outputs)
+    one_pass = width <= height and _suits_one_pass(call, width)
+    if one_pass or width < height:
+        matrices = _columns(call, width) if one_pass else _rows(call.transposed())
+        columns = _blocks(matrices, call.inputs)
         typed = [
             [b if b.dtype == x.dtype else b.astype(x.dtype) for b in column]
             for column, x in zip(columns, call.inputs, strict=True)
         ]
         blocks = [[transpose(block) for block in row] for row in zip(*typed, strict=True)]
     else:
-        blocks = _blocks(call)
+        blocks = _blocks(_rows(call), call.outputs)
     rows = [
         call.like_inputs(
             [reshape(b, np.shape(y) + x.shape) for b, x in zip(row, call.inputs, strict=True)]
@@ -52,12 +57,22 @@ def _total_size(nodes: list[Any]) -> int:
     return sum(np.size(node) for node in nodes)
 
 
-def _blocks(recording: Recording) -> list[list[Any]]:
-    """For each output and input, the matrix of derivatives with a row per output element."""
-    matrices = _rows(recording)
+def _suits_one_pass(call: Call, count: int) -> bool:
+    """The short cut keeps every tangent, and doesn't track discarded elements."""
+    is_small = 0 < count * sum([node.size for node in call.order]) <= _ONE_PASS_ELEMENTS
+    return is_small and current_mode().hasty is not None and can_push_forward(call)
+
+
+def _columns(call: Call, count: int) -> list[Any]:
+    (basis,) = _basis(call.inputs, count, count)
+    return [y.reshape(count, y[0].size) for y in push_forward(call, basis)]
+
+
+def _blocks(matrices: list[Any], nodes: list[Any]) -> list[list[Any]]:
+    """The matrices, which have a row for each element of the nodes, cut into one block per node."""
     if current_mode().hasty is not None:
         require_no_nan(matrices)
-    bounds = list(pairwise(accumulate((np.size(y) for y in recording.outputs), initial=0)))
+    bounds = list(pairwise(accumulate((np.size(y) for y in nodes), initial=0)))
     return [matrices] if len(bounds) == 1 else [[m[a:b] for m in matrices] for a, b in bounds]
 
 

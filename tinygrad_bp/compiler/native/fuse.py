@@ -67,7 +67,7 @@ def fuse(instructions: list[Instruction]) -> list[Kernel]:
             or number < user
             or alone
             or kernels[number].shape != shape
-            or (op is STORE and shape and not x.params.get("tile"))
+            or (op is STORE and shape and not x.params.get("is_tile"))
             or (op is matmul and not kernels[number].takes_product)
         ):
             number = newest[family] = len(kernels)

@@ -119,12 +119,12 @@ class LoopWriter:
         self.builder.store(pointer, value, lanes, stride)
 
     def write(self) -> None:
-        """The loops: kept axes outside, reduced ones inside, each with the vector axis last."""
+        """The loops: kept axes in their own order, then reduced ones with the vector axis last."""
         loop = self.loop
         self.width = self.machine.vector_bytes // max(4, *(line[1].itemsize for line in loop.lines))
         self.axis = self._vector_axis()
         order = sorted(range(len(loop.shape)), key=lambda axis: axis == self.axis)
-        kept = [axis for axis in order if not loop.reduced[axis]]
+        kept = [axis for axis, reduced in enumerate(loop.reduced) if not reduced]
         self.inner = [axis for axis in order if loop.reduced[axis]]
         self.reductions = [store for store in loop.stores if not isinstance(store.how, bool)]
         # Two parts must never add to the same element.
