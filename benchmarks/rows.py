@@ -13,6 +13,7 @@ PEERS = {
     "micrograd": "others.micrograd_",
     "CasADi": "others.casadi_",
     "scikit-learn": "others.sklearn_",
+    "by hand in NumPy": "others.numpy_",
     "its matmuls": "others.matmuls_",
 }
 
@@ -35,6 +36,8 @@ def _training():
     yield Row("scalar, batch 1", "scalar", (1,), "eager", ("micrograd",), 2.5)
     yield Row("xor", "train", (XOR,), "eager", ("PyTorch", "autograd", "MyGrad"), 2)
     yield Row("digits", "train", (DIGITS,), "eager", ("PyTorch",), 2)
+    yield Row("xor", "train", (XOR,), "eager", ("by hand in NumPy",))
+    yield Row("digits", "train", (DIGITS,), "eager", ("by hand in NumPy",))
     yield Row("mnist", "train", (MNIST,), "eager", ("PyTorch",), 0.5)
     yield Row("wide", "train", (WIDE,), "eager", ("PyTorch",), 0.5)
     yield Row("xor", "train", (XOR,), "jit", ("JAX",), 4)

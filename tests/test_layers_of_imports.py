@@ -13,7 +13,7 @@ import tinygrad_bp as bp
 
 PACKAGE = Path(bp.__file__).parent
 LAYERS = [
-    {"errors", "tree"},
+    {"errors", "tree", "collector"},
     {"ops"},
     {"engine"},
     {"functions"},

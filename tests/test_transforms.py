@@ -1,6 +1,7 @@
 """grad, vjp, jvp, jacobian, hessian, hvp, vmap and primitive, against formulas worked by hand."""
 
 import copy
+import gc
 import itertools
 import multiprocessing
 import pickle
@@ -344,6 +345,14 @@ def test_a_rule_may_hand_its_upstream_gradient_to_scipy():
     )
     assert_allclose(jacobian(solve)(X), np.linalg.inv(MATRIX))
     assert_allclose(jvp(solve, (ONES,), (X,))[1], np.linalg.solve(MATRIX, X))
+
+
+def test_the_collector_is_left_as_it_was():
+    before = gc.get_threshold()
+    assert bp.grad(bp.grad(lambda x: x**3))(1.0) == 6
+    with pytest.raises(ZeroDivisionError):
+        bp.grad(lambda x: 1 / 0)(1.0)
+    assert gc.get_threshold() == before
 
 
 def test_a_primitive_with_integers_and_keywords():

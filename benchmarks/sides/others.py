@@ -1,7 +1,7 @@
 """The peers that take part in a workload or two. Each is imported only when it is used."""
 
 import warnings
-from itertools import pairwise
+from itertools import count, pairwise
 
 import numpy as np
 
@@ -24,6 +24,52 @@ def mygrad_train(network):
         return loss
 
     return Case(step, first_losses(step))
+
+
+def numpy_train(network):
+    """Two layers with derivatives worked out by hand: what eager code costs with no graph."""
+    x, y, layers = network.numbers()
+    step = _by_hand_xor(x, y, layers) if network.is_xor else _by_hand_adam(x, y, layers)
+    return Case(step, first_losses(step))
+
+
+def _by_hand_xor(x, y, layers):
+    (first,), (second,) = layers
+
+    def step():
+        hidden = 1 / (1 + np.exp(-(x @ first)))
+        out = 1 / (1 + np.exp(-(hidden @ second)))
+        error = out - y
+        delta = error * out * (1 - out)
+        first[...] -= x.T @ (delta @ second.T * hidden * (1 - hidden))
+        second[...] -= hidden.T @ delta
+        return (error**2).sum() / 2
+
+    return step
+
+
+def _by_hand_adam(x, y, layers):
+    w1, b1, w2, b2 = parameters = [*layers[0], *layers[1]]
+    state = [(p, np.zeros_like(p), np.zeros_like(p)) for p in parameters]
+    rows, steps = np.arange(len(x)), count(1)
+
+    def step():
+        hidden = np.maximum(x @ w1 + b1, 0)
+        logits = hidden @ w2 + b2
+        delta = np.exp(logits - logits.max(1, keepdims=True))
+        delta /= delta.sum(1, keepdims=True)
+        loss = -np.log(delta[rows, y]).mean()
+        delta[rows, y] -= 1
+        delta /= len(x)
+        back, t = delta @ w2.T * (hidden > 0), next(steps)
+        grads = x.T @ back, back.sum(0), hidden.T @ delta, delta.sum(0)
+        for (p, mean, square), g in zip(state, grads, strict=True):
+            mean += 0.1 * (g - mean)
+            square += 0.001 * (g * g - square)
+            p -= 1e-3 / (1 - 0.9**t) * mean / (np.sqrt(square / (1 - 0.999**t)) + 1e-8)
+        return loss
+
+    return step
 
 
 def micrograd_scalar(batch):

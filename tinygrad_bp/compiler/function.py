@@ -1,18 +1,17 @@
 """The compiled function: it keeps traces, and finds or makes the one that fits each call."""
 
 import functools
-import gc
 import operator
 import sys
 import threading
 import time
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from importlib.util import find_spec
 from typing import Any, NamedTuple
 
+from tinygrad_bp.collector import without_full_searches
 from tinygrad_bp.compiler.call import TracedCall
 from tinygrad_bp.compiler.entry import bound_ports, make_entry
 from tinygrad_bp.compiler.executable import Executable
@@ -131,30 +130,31 @@ class Compiled:
         with switched(hasty=[] if self._hasty else None):
             return TracedCall(self.function, args, keywords)
 
-    def _compile(self, args: Any, keywords: Any, causes: list[str]) -> _Variant:
-        with _without_cycle_search():
-            call = self._trace(args, keywords)
-            volatile = call.captured.volatile
-            if volatile and call.fingerprint() != self._trace(args, keywords).fingerprint():
-                raise TraceError(
-                    f"jit cannot repeat {call.name}, which reads a clock or an unseeded generator, "
-                    f"{volatile}\nDo that outside, and pass the numbers in."
-                )
-            kind = Executable
-            if self.native:
-                from tinygrad_bp.compiler.native import NativeExecutable
+    def _build(self, args: Any, keywords: Any) -> _Variant:
+        call = self._trace(args, keywords)
+        volatile = call.captured.volatile
+        if volatile and call.fingerprint() != self._trace(args, keywords).fingerprint():
+            raise TraceError(
+                f"jit cannot repeat {call.name}, which reads a clock or an unseeded generator, "
+                f"{volatile}\nDo that outside, and pass the numbers in."
+            )
+        kind = Executable
+        if self.native:
+            from tinygrad_bp.compiler.native import NativeExecutable
 
-                kind = NativeExecutable
-            bound = bound_ports(call)
-            executable = kind(scalarize(simplify(call.program)), call.name, bound)
-            variant = _Variant(make_entry(call, executable, self._lock), executable)
-            del call  # Its graph would be searched as soon as the collector is back.
+            kind = NativeExecutable
+        bound = bound_ports(call)
+        executable = kind(scalarize(simplify(call.program)), call.name, bound)
+        return _Variant(make_entry(call, executable, self._lock), executable)
+
+    def _compile(self, args: Any, keywords: Any, causes: list[str]) -> _Variant:
+        variant = without_full_searches(self._build, args, keywords)
         self.traces += 1
         self._prefer(variant)
         self._causes.update(causes)
         if causes and self._causes[causes[0]] == _RETRACES_BEFORE_WARNING:
             warnings.warn(
-                f"jit has traced {executable.name} {self.traces} times, mostly because "
+                f"jit has traced {variant.executable.name} {self.traces} times, mostly because "
                 f"{causes[0]}. Pass what changes as an array or number argument of a fixed shape.",
                 RuntimeWarning,
                 stacklevel=5,
@@ -190,18 +190,6 @@ class _Method(functools.partial[Any]):
     @property
     def source(self) -> str:
         return str(self.func.source)
-
-
-@contextmanager
-def _without_cycle_search() -> Iterator[None]:
-    """Compiling makes many objects and no garbage, so the collector would double its time."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
 
 
 def jit(function: Callable[..., Any], *, native: bool | None = None) -> Compiled:

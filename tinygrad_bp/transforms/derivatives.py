@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp import tree
+from tinygrad_bp.collector import without_full_searches
 from tinygrad_bp.engine import Value, current_mode
 from tinygrad_bp.errors import GradientError, InputError, ShapeError
 from tinygrad_bp.transforms.recording import Recording, seed_for, zeros_like
@@ -28,7 +29,7 @@ class Transformed:
 
     def __call__(self, *args: Any, **keywords: Any) -> Any:
         function = functools.partial(self.function, **keywords) if keywords else self.function
-        return self.transform(function, args, *self.settings)
+        return without_full_searches(self.transform, function, args, *self.settings)
 
     def __repr__(self) -> str:
         return f"<function {self.__name__}>"
