@@ -66,11 +66,11 @@ def sweep(
     slices: dict[Node, list[Any]] = {}
     on_floats = m is ARRAYS and live is None and watch is None
 
-    for node in order:
+    for node, g in zip(order, grads.values(), strict=False):  # Each is read only in its turn.
         if slices and node in slices:
-            _join_slices(m, node, slices.pop(node), grads, masks)
+            g = _join_slices(m, node, slices.pop(node), grads, masks)
         op = node._op
-        if op is None or (g := grads[node]) is None:
+        if op is None or g is None:
             continue
 
         if on_floats and node._call is None and type(out := node._data) is float:
@@ -134,7 +134,7 @@ def sweep(
 
 def _join_slices(
     m: Any, node: Node, pieces: list[Any], grads: Gradients, masks: Masks | None
-) -> None:
+) -> Any:
     parts, keys, lives, shapes = zip(*pieces, strict=True)
     joined, so_far = m.unslice(*parts, keys=keys, shape=shapes[0]), grads[node]
     grads[node] = joined if so_far is None else so_far + joined
@@ -143,3 +143,4 @@ def _join_slices(
                  for part, live in zip(parts, lives, strict=True)]  # fmt: skip
         mask = live_where(m.unslice(*marks, keys=keys, shape=shapes[0]) != 0)
         masks[node] = mask if so_far is None else either(m, masks.get(node), mask)
+    return grads[node]

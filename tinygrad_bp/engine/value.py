@@ -213,8 +213,9 @@ def recorded_sweep(
 def require_no_nan(grads: list[Any]) -> None:
     """Raise NeedsMasks, now or when compiled code runs, if any of these gradients has a NaN."""
     numbers = [apply(identity.detach, g) for g in grads if g is not None]
-    scalars = [x for x in numbers if not np.ndim(x)]
-    for x in [sum(scalars, 0.0), *(x for x in numbers if np.ndim(x))]:
+    scalars = [x for x in numbers if not getattr(x, "ndim", 0)]
+    arrays = [x for x in numbers if getattr(x, "ndim", 0)]
+    for x in [sum(scalars, 0.0), *arrays] if scalars else arrays:
         apply(checked, x, low=-np.inf, high=np.inf, what=None)
 
 
@@ -288,8 +289,8 @@ class Value(Stored):
             mode.trace.add_gradients(grads)
             return
         grads = gradients(order, seeds, ends)
-        for node in order:
-            grad, so_far = grads[node], node._grad
+        for node, grad in grads.items():
+            so_far = node._grad
             if so_far is not None and (node._op is None or not node._op.rules):
                 so_far = so_far if type(so_far) is float else computed_grad(node)
                 grad = so_far if grad is None else grad if so_far is None else so_far + grad

@@ -3,6 +3,7 @@
 All work on the last axes and broadcast the others.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,9 @@ def _solve_matrix_rule(m: Any, g: Any, out: Any, a: Any, b: Any, strict: bool = 
 
 
 def _inv(a: Any, strict: bool = True) -> Any:
+    if a.shape[-1] <= BLOCK:
+        with suppress(np.linalg.LinAlgError):
+            return np.linalg.inv(a)
     return _solve(a, np.eye(a.shape[-1], dtype=a.dtype), strict)
 
 

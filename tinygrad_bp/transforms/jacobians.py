@@ -10,7 +10,7 @@ import numpy as np
 from tinygrad_bp import tree
 from tinygrad_bp.engine import current_mode, require_no_nan, switched
 from tinygrad_bp.errors import NeedsMasks
-from tinygrad_bp.functions.shapes import concatenate, reshape, stack, transpose
+from tinygrad_bp.functions.shapes import concatenate, reshape, stack
 from tinygrad_bp.transforms.derivatives import Argnums, Call, Function, Transformed, grad
 from tinygrad_bp.transforms.mapping import Mapping
 from tinygrad_bp.transforms.recording import Recording, zeros_like
@@ -41,12 +41,12 @@ def _assembled(call: Call) -> Any:
             [b if b.dtype == x.dtype else b.astype(x.dtype) for b in column]
             for column, x in zip(columns, call.inputs, strict=True)
         ]
-        blocks = [[transpose(block) for block in row] for row in zip(*typed, strict=True)]
+        blocks = [[block.T for block in row] for row in zip(*typed, strict=True)]
     else:
         blocks = _blocks(_rows(call), call.outputs)
     rows = [
         call.like_inputs(
-            [reshape(b, np.shape(y) + x.shape) for b, x in zip(row, call.inputs, strict=True)]
+            [b.reshape(np.shape(y) + x.shape) for b, x in zip(row, call.inputs, strict=True)]
         )
         for row, y in zip(blocks, call.outputs, strict=True)
     ]
@@ -54,7 +54,7 @@ def _assembled(call: Call) -> Any:
 
 
 def _total_size(nodes: list[Any]) -> int:
-    return sum(np.size(node) for node in nodes)
+    return sum([getattr(node, "size", 1) for node in nodes])
 
 
 def _suits_one_pass(call: Call, count: int) -> bool:
@@ -72,8 +72,10 @@ def _blocks(matrices: list[Any], nodes: list[Any]) -> list[list[Any]]:
     """The matrices, which have a row for each element of the nodes, cut into one block per node."""
     if current_mode().hasty is not None:
         require_no_nan(matrices)
-    bounds = list(pairwise(accumulate((np.size(y) for y in nodes), initial=0)))
-    return [matrices] if len(bounds) == 1 else [[m[a:b] for m in matrices] for a, b in bounds]
+    if len(nodes) == 1:
+        return [matrices]
+    bounds = pairwise(accumulate((np.size(y) for y in nodes), initial=0))
+    return [[m[a:b] for m in matrices] for a, b in bounds]
 
 
 def _rows(recording: Recording) -> list[Any]:

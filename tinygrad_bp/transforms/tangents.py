@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_bp.engine import Value
 from tinygrad_bp.engine.node import call_of
 from tinygrad_bp.engine.sweep import saved_arguments
-from tinygrad_bp.ops import ARRAYS, reductions
+from tinygrad_bp.ops import ARRAYS, reductions, structure
 from tinygrad_bp.transforms.batching import apply_to_batch
 from tinygrad_bp.transforms.recording import Recording
 
@@ -32,11 +32,10 @@ def push_forward(recording: Recording, seeds: list[Any]) -> list[Any]:
     for node in reversed(recording.order):
         operands, _, params = call_of(node)
         op = node._op
-        given = {
-            position: tangents[x]
-            for position, x in enumerate(operands)
-            if isinstance(x, Value) and x in tangents and op.differentiates(position)
-        }
+        given = {}
+        for position, x in enumerate(operands):
+            if isinstance(x, Value) and x in tangents and op.differentiates(position):
+                given[position] = tangents[x]
         if given:
             tangents[node] = _tangent(node, given, params, count)
     return [
@@ -56,6 +55,8 @@ def _tangent(node: Any, given: dict[int, Any], params: Any, count: int) -> Any:
             if missing := out.ndim + 1 - tangent.ndim:
                 tangent = tangent.reshape((count, *(1,) * missing, *tangent.shape[1:]))
             term = op.pull(position, ARRAYS, tangent, out, inputs, params)
+        elif op is structure.slice_:  # The commonest, as parameters are unpacked.
+            term = tangent[:, *params["key"]]
         else:
             operands = [*inputs[:position], tangent, *inputs[position + 1 :]]
             term = apply_to_batch(op, operands, [x is tangent for x in operands], params, count)
