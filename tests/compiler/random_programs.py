@@ -25,6 +25,8 @@ UNARY = [
     *(lambda x: x * (x > 0.1), lambda x: np.where(np.isfinite(x), x, 1.5)),
     *(lambda x: x.astype(np.float64), lambda x: np.nanmean(x), lambda x: np.var(x)),
     lambda x: bp.grad(lambda y: np.sum(np.tanh(y) * y))(x),
+    lambda x: np.linalg.cholesky(dominant(x)),
+    lambda x: np.linalg.inv(dominant(x)[::-1]),
     lambda x: bp.vmap(lambda row: row * np.sum(np.sin(row)))(x),
 ]
 BINARY = [
@@ -32,9 +34,18 @@ BINARY = [
     *(np.logaddexp, np.matmul, np.matmul, np.hypot),
     *(lambda x, y: x @ y.T, lambda x, y: x.T @ y, lambda x, y: np.where(x > y, x, 2 * y)),
     *(lambda x, y: np.stack([x, y], -1), lambda x, y: np.concatenate([x, y, x], -1)),
+    lambda x, y: np.linalg.solve(dominant(x), y),
     lambda x, y: np.stack([x.sum(), y.mean()]) * 0.5,
     lambda x, y: np.where((x > 0) & ~(y > 0.5), x, y),
 ]
+
+
+def dominant(x):
+    """Positive definite matrices, whatever `x` holds."""
+    bounded = np.tanh(np.where(np.isfinite(x), x, 0.5))
+    if bounded.ndim < 2 or bounded.size * bounded.shape[-2] > 1_000_000:
+        raise ValueError("no matrix of a fitting size")
+    return bounded @ bounded.mT / x.shape[-1] + np.eye(x.shape[-2], dtype=x.dtype)
 
 
 def random_operation(rng, pool):
@@ -70,7 +81,7 @@ class Case:
         rng = self.rng = np.random.default_rng(seed)
         self.nudges, self.nudge = np.random.default_rng(0), nudge
         self.dtype = np.dtype(rng.choice(["float64", "float32"]))
-        self.lengths = [int(n) for n in rng.choice(LENGTHS + [150, 300] * (seed % 8 == 0), 3)]
+        self.lengths = [int(n) for n in rng.choice(LENGTHS + [150, 300, 601] * (seed % 8 == 0), 3)]
         self.specials = rng.random() < 0.25
         self.parameters = [Value(self.numbers(self.shape())) for _ in range(3)]
         self.optimizer = [
