@@ -9,7 +9,8 @@ import pytest
 
 import tinygrad_bp as bp
 from tinygrad_bp import Value, nn, optim
-from tinygrad_bp.errors import DivergenceError, InputError, RangeError
+from tinygrad_bp.engine import write
+from tinygrad_bp.errors import DivergenceError, InputError, RangeError, ShapeError
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(23, 3))
@@ -188,6 +189,54 @@ def test_ctrl_c_waits_for_the_step_to_finish():
     np.testing.assert_array_equal(model.weight.data, expected.weight.data)
     assert (caught.value.history.epochs, caught.value.history.stopped) == (1, "interrupt")
     assert not model.training
+
+
+def test_ctrl_c_cannot_split_the_return_to_the_best_epoch(monkeypatch):
+    def write_and_press(value, slot, data):
+        write(value, slot, data)
+        if value is model.weight:
+            signal.raise_signal(signal.SIGINT)
+
+    model, expected = nn.Linear(3, 1, rng=0), nn.Linear(3, 1, rng=0)
+    settings = {"epochs": 500, "validation": (X, Y / 2), "patience": 3}
+    fit(expected, **settings)
+    monkeypatch.setattr("tinygrad_bp.training.steps.write", write_and_press)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            fit(model, **settings)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    np.testing.assert_equal(model.state_dict(), expected.state_dict())
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("last", "y", "validation"),
+    [(np.positive, Y[:, 0], None), (np.ravel, Y, None), (np.positive, Y, (X, Y[:, 0]))],
+    ids=["vector of targets", "vector of outputs", "in validation"],
+)
+def test_a_loss_that_compares_each_output_with_every_target_is_refused(jit, last, y, validation):
+    model = nn.Sequential(line(), last)
+    with pytest.raises(ShapeError, match=r"every target.*y\.reshape\(output\.shape\)"):
+        fit(model, X, y, lambda out, y: abs(2 * out - y).mean(), validation=validation, jit=jit)
+    np.testing.assert_array_equal(model[0].weight.data, line().weight.data)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    ("loss", "by_hand"),
+    [
+        (lambda out, y: ((out[:, 0] - y) ** 2).mean(), lambda out: np.mean((out - Y) ** 2)),
+        (lambda out, y: abs(out - y.reshape(1, -1)).mean(), lambda out: abs(out - Y.T).mean()),
+        (lambda out, y: abs(out - out[:, 0]).mean(), lambda out: abs(out - out.T).mean()),
+    ],
+    ids=["flattens", "all pairs", "outputs with outputs"],
+)
+def test_a_loss_that_minds_the_shapes_gets_the_targets_as_they_are(jit, loss, by_hand):
+    history = fit(line(), X, Y[:, 0], loss, epochs=1, jit=jit)
+    assert history.loss == pytest.approx([by_hand(X @ line().weight.data)], rel=1e-12)
+    assert history.compiled == jit
 
 
 def test_it_runs_in_a_thread():

@@ -9,7 +9,7 @@ import numpy as np
 
 from tinygrad_bp import nn, optim
 from tinygrad_bp.engine import current_mode, refusal
-from tinygrad_bp.errors import InputError, RangeError
+from tinygrad_bp.errors import InputError, RangeError, ShapeError
 from tinygrad_bp.nn.arguments import number, whole
 from tinygrad_bp.training.examples import examples_of, held_out, suited, warn_if_unscaled
 from tinygrad_bp.training.history import History
@@ -165,10 +165,10 @@ def _set_modes(modules: list[nn.Module], training: bool) -> None:
 
 
 def _validated(trainer: Trainer, held: Any, size: int, start: list[Any]) -> list[float]:
-    """The validation loss, if there is one. A bad label in it undoes the epoch, as in training."""
+    """The validation loss, if there is one. Bad data in it undoes the epoch, as in training."""
     try:
         return [trainer.evaluate(held, size)] if held else []
-    except RangeError:
+    except (RangeError, ShapeError):
         trainer.restore(start)
         raise
 

@@ -9,7 +9,8 @@ import numpy as np
 
 from tinygrad_bp import nn, optim
 from tinygrad_bp.engine import Value, apply, read, write
-from tinygrad_bp.errors import DivergenceError, InputError, RangeError
+from tinygrad_bp.engine.node import ancestors, call_of
+from tinygrad_bp.errors import DivergenceError, InputError, RangeError, ShapeError
 from tinygrad_bp.ops import constant
 from tinygrad_bp.training.examples import Examples
 from tinygrad_bp.training.history import History
@@ -23,13 +24,31 @@ _ADVICE = (
 )
 
 
+def _loss_of(model: Any, loss: Any, x: Any, y: Any) -> Any:
+    """`loss(model(x), y)`, unless the loss broadcasts a column against a vector of targets."""
+    output = model(x)
+    value, rows = loss(output, y), y.shape[0]
+    crossed = {(rows,), (rows, 1)}
+    if type(output) is type(value) is Value and {output.shape, y.shape} == crossed and rows > 1:
+        for node in ancestors([value], Value, since=output._serial):
+            operands = call_of(node)[0] if node.shape == (rows, rows) else ()
+            has_constant = any(type(operand) is not Value for operand in operands)
+            if has_constant and crossed <= set(map(np.shape, operands)):
+                raise ShapeError(
+                    f"The loss broadcasts outputs of shape {output.shape} against targets of shape "
+                    f"{y.shape}, and so compares each output with every target. In the loss, use "
+                    "y.reshape(output.shape), or y.reshape(1, -1) if all pairs are meant."
+                )
+    return value
+
+
 def _training_step(
     model: Any, loss: Any, optimizer: optim.Optimizer, parameters: list[Value], clip_norm: Any
 ) -> Step:
     def step(x: Any, y: Any) -> Any:
         for parameter in parameters:
             parameter.zero_grad()
-        value = loss(model(x), y)
+        value = _loss_of(model, loss, x, y)
         if not isinstance(value, Value) or value.shape:
             raise InputError(
                 "loss(model(x), y) must give a scalar Value, but gave "
@@ -83,9 +102,10 @@ class Trainer:
 
     def restore(self, snapshot: list[Any]) -> None:
         """Go back to a snapshot."""
-        for value, data in zip(self.state, snapshot, strict=True):
-            write(value, "_data", data)
-            value.zero_grad()
+        with deferred_interrupt():
+            for value, data in zip(self.state, snapshot, strict=True):
+                write(value, "_data", data)
+                value.zero_grad()
 
     def train(
         self, examples: Examples, size: int, start: list[Any], tick: Any
@@ -133,7 +153,7 @@ class Trainer:
         for done, (rows, x, y) in enumerate(examples.batches(size)):
             try:
                 total += self._loss_on(x, y) * (1 if summed else len(rows) / len(examples.rows))
-            except RangeError as error:
+            except (RangeError, ShapeError) as error:
                 error.add_note(f"This was in validation{self._culprit(examples, rows)}.")
                 raise
             if total != total:
@@ -142,7 +162,7 @@ class Trainer:
         return total
 
     def _loss_on(self, x: Any, y: Any) -> float:
-        value = self.loss(self.model(x), y)
+        value = _loss_of(self.model, self.loss, x, y)
         return float(value.item() if isinstance(value, Value) else value)
 
     def _without_jit(self, x: Any, y: Any, error: Exception) -> Any:
