@@ -176,6 +176,8 @@ def test_mlp_applies_its_activations():
         (lambda: nn.Linear(2, 2.5), InputError, "outputs must be an integer"),
         (lambda: nn.Linear(2, 2, dtype=int), InputError, "float32"),
         (lambda: nn.Linear(2, 2)(np.ones((5, 3))), ShapeError, r"Linear\(2, 2\).*\(5, 3\)"),
+        (lambda: nn.Linear(2, 2, "relu"), InputError, "bias must be True or False.*Sequential"),
+        (lambda: nn.Linear(2, 2, np.float32), InputError, "bias must be .* dtype by name"),
         (lambda: nn.MLP(2, []), InputError, "widths"),
         (lambda: nn.MLP(2, 3), InputError, "widths"),
         (lambda: nn.MLP(2, [1], "rleu"), InputError, "'relu'"),

@@ -42,6 +42,16 @@ def number(x: Any, name: str, low: float = 0, below: float = math.inf) -> Any:
     return float(x)
 
 
+def has_bias(bias: Any) -> bool:
+    """The `bias` setting. An activation or a dtype given in its place would pass for True."""
+    if not isinstance(bias, Integral | np.bool_ | None):
+        raise InputError(
+            f"bias must be True or False, but got {bias!r:.60}. Give a dtype by name, and an "
+            "activation as the next layer of a Sequential."
+        )
+    return bool(bias)
+
+
 def float_dtype(dtype: Any) -> Any:
     """The type of a layer's parameters."""
     if np.dtype(dtype) not in (np.float32, np.float64):

@@ -11,7 +11,7 @@ import numpy as np
 from tinygrad_bp.engine import Value
 from tinygrad_bp.errors import RangeError, ShapeError
 from tinygrad_bp.functions.dispatch import float_array
-from tinygrad_bp.nn.arguments import pair, typed, whole
+from tinygrad_bp.nn.arguments import has_bias, pair, typed, whole
 from tinygrad_bp.nn.initial import random_weights
 from tinygrad_bp.nn.layers import described
 from tinygrad_bp.nn.module import Module
@@ -100,7 +100,7 @@ class Conv2d(_Windowed):
         self.weight = random_weights(
             (outputs, inputs, height, width), fans, followed_by, dtype, rng
         )
-        self.bias = Value(np.zeros(outputs, dtype)) if bias else None
+        self.bias = Value(np.zeros(outputs, dtype)) if has_bias(bias) else None
 
     def forward(self, x: Any) -> Any:
         x = typed(x, self.weight.dtype, "Conv2d")

@@ -11,7 +11,7 @@ from tinygrad_bp.engine import Value, apply, current_mode, read, refusal, write
 from tinygrad_bp.errors import InputError, ShapeError
 from tinygrad_bp.functions.dispatch import array_of, float_array, one_axis
 from tinygrad_bp.functions.products import matmul
-from tinygrad_bp.nn.arguments import float_dtype, indices, number, typed, whole
+from tinygrad_bp.nn.arguments import float_dtype, has_bias, indices, number, typed, whole
 from tinygrad_bp.nn.initial import function_for, random_weights
 from tinygrad_bp.nn.module import Module
 from tinygrad_bp.ops import constant, elementwise, reductions, structure
@@ -51,7 +51,7 @@ class Linear(Module):
     ) -> None:
         shape = whole(inputs, "The number of inputs"), whole(outputs, "The number of outputs")
         self.weight = random_weights(shape, shape, followed_by, dtype, rng)
-        self.bias = Value(np.zeros(outputs, dtype)) if bias else None
+        self.bias = Value(np.zeros(outputs, dtype)) if has_bias(bias) else None
 
     def forward(self, x: Any) -> Any:
         weight = self.weight
@@ -185,7 +185,7 @@ class LayerNorm(Module):
         shape = tuple(whole(length, "LayerNorm's shape") for length in lengths)
         self.eps = number(eps, "eps")
         self.weight = Value(np.ones(shape, float_dtype(dtype)))
-        self.bias = Value(np.zeros(shape, dtype)) if bias else None
+        self.bias = Value(np.zeros(shape, dtype)) if has_bias(bias) else None
 
     def forward(self, x: Any) -> Any:
         x, shape = typed(x, self.weight.dtype, "LayerNorm"), self.weight.shape
