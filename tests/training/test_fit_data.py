@@ -76,11 +76,42 @@ def test_an_index_in_another_order_is_pointed_out():
 
 def test_unscaled_columns_are_named_when_nothing_was_learned(recwarn):
     heavy = FRAME.assign(size=4000 + 100 * Y)
-    with pytest.warns(UserWarning, match=r"ignoring x would give 0.693. Column 'size' .* 4100"):
+    with pytest.warns(UserWarning, match=r"ignoring x would give 0.693.* Column 'size' .* 4100"):
         fit(heavy, Y)
     model = nn.Sequential(lambda x: (x - [4050, 0, 0]) / 50, network())
     fit(heavy, Y, model, optimizer=optim.Adam(model.parameters(), 0.1), epochs=10)
     assert not recwarn
+
+
+def test_unscaled_targets_are_named_when_nothing_was_learned():
+    with pytest.warns(UserWarning, match=r"give 2.5e\+03.* 'kind' of y .* 4100.*y - y.mean"):
+        fit(FRAME, 4000 + 100 * LABELS, network(3, 1), nn.mse)
+
+
+def test_a_sigmoid_before_a_loss_that_takes_logits_is_pointed_out(recwarn):
+    model = nn.MLP(3, [1], output="sigmoid", rng=0)
+    with pytest.warns(UserWarning, match="binary_cross_entropy takes logits"):
+        fit(X, Y, model, nn.binary_cross_entropy)
+    fit(X, Y, model, nn.squared_error)
+    assert not recwarn
+
+
+@pytest.mark.parametrize("cut", [Value.detach, lambda out: 2 * Value(out.data)])
+def test_an_output_cut_off_from_the_parameters_is_pointed_out(cut):
+    with pytest.warns(UserWarning, match="nothing will be learned"):
+        fit(X, Y, nn.Sequential(network(), cut))
+
+
+def test_the_advice_for_one_hot_rows_works_on_a_frame():
+    one_hot = pd.get_dummies(LABELS)
+    with pytest.raises(ShapeError, match=r"np\.argmax\(y, axis=-1\)"):
+        fit(X, one_hot)
+    assert fit(X, np.argmax(one_hot, axis=-1)).loss == fit(X, Y).loss
+
+
+def test_an_error_in_the_first_rows_says_where_it_came_from():
+    with pytest.raises(RangeError, match=r"(?s)got 5.*rows 0 and 1 of x"):
+        fit([0, 5, 1], [0, 1, 0], nn.Embedding(2, 2))
 
 
 def wrapped(logits, labels):
@@ -99,6 +130,8 @@ NULLABLE, ODD = FRAME.convert_dtypes(), FRAME.astype({"legs": str})
         (changed(X, (11, 1), np.nan), Y, {}, InputError, "missing .* row 11, column 1"),
         (changed(X.astype(object), (4, 2), None).tolist(), Y, {}, InputError, "None in row 4"),
         (X, changed(Y.astype(float), 3, np.nan), {}, InputError, "y has a missing .* row 3"),
+        (FRAME.assign(year=np.nan), Y, {}, InputError, "'year'. Leave out any column"),
+        (changed(X, np.s_[:, 1], np.nan), Y, {}, InputError, "column 1. Leave out any column"),
         (changed(FRAME, (2, 0), -np.inf), Y, {}, RangeError, "-inf in row 2 .* 'size'"),
         (changed(X, (2, 0), 1e300), Y, {}, RangeError, "beyond the model's float32"),
         (FRAME.assign(home="sea"), Y, {}, InputError, "text .* 'home', such as 'sea'.*get_dummies"),
@@ -112,7 +145,7 @@ NULLABLE, ODD = FRAME.convert_dtypes(), FRAME.astype({"legs": str})
         ([[1, 2, 3], [1]], [0, 1], {}, ShapeError, "different lengths"),
         (X[:, :2], Y, {}, ShapeError, "last axis of length 3"),
         (X, changed(LABELS, 11, 2), {}, RangeError, "label 2 in row 11 .* 'kind'.* from 0 to 1"),
-        (X, changed(Y, 6, -1), {}, RangeError, "label -1 in row 6"),
+        (X, changed(Y, 6, -1), {}, RangeError, "label -1 in row 6.*missing label"),
         (X, changed(Y.astype(float), 6, 0.5), {}, RangeError, "0.5 in row 6.*whole"),
         (X, np.eye(2)[Y], {}, ShapeError, "one-hot"),
         (X, Y, {"loss": nn.mse}, ShapeError, "one output per target"),

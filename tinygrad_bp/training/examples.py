@@ -7,12 +7,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tinygrad_bp import nn
+from tinygrad_bp.engine import Value
+from tinygrad_bp.engine.node import ancestors
 from tinygrad_bp.errors import InputError, RangeError, ShapeError
 from tinygrad_bp.nn.state import listed
+from tinygrad_bp.ops.elementwise import sigmoid
 from tinygrad_bp.training.tables import Table, table_of
 
 _ELEMENTWISE_LOSSES = (nn.mse, nn.squared_error, nn.binary_cross_entropy)
-_UNSCALED = 50  # Inputs this large swamp the first weights.
+_UNSCALED = 50  # Inputs this large swamp the first weights, and targets are out of their reach.
 
 
 class Examples(NamedTuple):
@@ -94,11 +97,15 @@ def suited(examples: Examples, model: Any, loss: Any) -> Examples:
     x, y = examples.x, examples.y
     try:
         output = model(x.array[:2].copy())
-    except ShapeError as error:
-        if x.array.ndim == 1:
+    except Exception as error:
+        if isinstance(error, ShapeError) and x.array.ndim == 1:
             return suited(examples._replace(x=x._replace(array=x.array[:, None])), model, loss)
-        error.add_note(f"fit tried the model on two rows of {x.name}, of shape {x.array.shape}.")
+        error.add_note(
+            f"fit tried the model on rows 0 and 1 of {x.name}, of shape {x.array.shape}."
+        )
         raise
+    if isinstance(output, Value) and (mistake := _miswired(model, output, loss)):
+        warnings.warn(mistake, stacklevel=3)
     if loss is not nn.cross_entropy and loss not in _ELEMENTWISE_LOSSES:
         return examples
 
@@ -107,7 +114,7 @@ def suited(examples: Examples, model: Any, loss: Any) -> Examples:
     if y.array.shape[1:] != each:
         if {y.array.shape[1:], each} != {(), (1,)}:
             fix = (
-                "It takes class numbers: for one-hot rows, pass y.argmax(-1)."
+                "It takes class numbers: for one-hot rows, pass np.argmax(y, axis=-1)."
                 if loss is nn.cross_entropy
                 else "Give the model one output per target, or use nn.cross_entropy for labels."
             )
@@ -126,6 +133,22 @@ def suited(examples: Examples, model: Any, loss: Any) -> Examples:
     return examples._replace(y=y)
 
 
+def _miswired(model: Any, output: Value, loss: Any) -> str | None:
+    """A mistake with which training would run to its end, and learn badly or not at all."""
+    if output._op is sigmoid and loss in (nn.cross_entropy, nn.binary_cross_entropy):
+        return (
+            f"The model ends in a sigmoid, but {loss.__name__} takes logits and squashes them "
+            "itself. Leave the sigmoid out, as with MLP(..., output=None)."
+        )
+    parameters = set(model.named_parameters().values()) if isinstance(model, nn.Module) else None
+    if parameters and parameters.isdisjoint(ancestors([output], Value)):
+        return (
+            "No gradient can reach the model's parameters from its output, so nothing will be "
+            "learned. Compute the output without .data, .detach() or no_grad."
+        )
+    return None
+
+
 def _as_labels(y: Table, classes: int) -> Table:
     if classes < 2:
         raise ShapeError(
@@ -138,10 +161,13 @@ def _as_labels(y: Table, classes: int) -> Table:
             "numbers. To predict a quantity, use nn.mse."
         )
     if found := y.first(lambda labels: (labels < 0) | (labels > np.intp(classes - 1))):
+        gaps = " If -1 marks a missing label, as pd.factorize's does, drop those rows first."
         raise RangeError(
             f"{y.name} has the label {found[0]} in {found[1]}, but the model has {classes} "
             f"outputs, so labels must be from 0 to {classes - 1}. Number the classes from 0 with "
             "`classes, y = np.unique(y, return_inverse=True)`, and use len(classes) outputs."
+            + gaps
+            * bool(found[0] == -1)
         )
     return y if y.array.dtype.kind in "iu" else y._replace(array=y.array.astype(np.intp))
 
@@ -149,9 +175,8 @@ def _as_labels(y: Table, classes: int) -> Table:
 def warn_if_unscaled(examples: Examples, loss: Any, reached: float) -> None:
     """Name the usual cause when a model does little better than one that ignores its inputs."""
     x, y = examples.x, examples.y
-    step = max(1, len(x.array) // 100)
-    sizes = np.abs(x.array[::step], dtype=float).max(axis=0)
-    if sizes.max() < _UNSCALED:
+    tables = [x, y] if loss in (nn.mse, nn.squared_error) else [x]
+    if not (large := [words for table in tables if (words := _unscaled(table))]):
         return
     targets = y.array[examples.rows]
     if loss is nn.cross_entropy:
@@ -165,10 +190,21 @@ def warn_if_unscaled(examples: Examples, loss: Any, reached: float) -> None:
     else:
         return
     if reached > 0.9 * guessing > 0:
-        column = f"Column {x.columns[sizes.argmax()]!r}" if x.columns else "x"
         warnings.warn(
-            f"The loss is {reached:.3g}, where ignoring x would give {guessing:.3g}. {column} "
-            f"holds numbers as large as {sizes.max():.4g}, and networks learn best from inputs of "
-            "about ±1. Scale them, as in (x - x.mean(axis=0)) / x.std(axis=0).",
+            f"The loss is {reached:.3g}, where ignoring x would give {guessing:.3g}. Networks "
+            f"learn best from numbers of about ±1. {' '.join(large)}",
             stacklevel=3,
         )
+
+
+def _unscaled(table: Table) -> str | None:
+    """Advice on a table's largest column, if a sample of its rows shows one that is too large."""
+    name, step = table.name, max(1, len(table.array) // 100)
+    sizes = np.abs(table.array[::step], dtype=float).max(axis=0)
+    if sizes.max() < _UNSCALED:
+        return None
+    column = f"Column {table.columns[sizes.argmax()]!r} of {name}" if table.columns else name
+    return (
+        f"{column} holds numbers as large as {sizes.max():.4g}: scale them, as in "
+        f"({name} - {name}.mean(axis=0)) / {name}.std(axis=0)."
+    )

@@ -15,9 +15,10 @@ from tinygrad_bp.nn.state import listed
 _BLOCK = 1 << 20  # Elements searched at a time, so that no mask is as large as the data.
 _FILL = "Drop such rows, as with df.dropna(), or fill them, as with df.fillna(...)."
 _ENCODE = (
-    "Turn features into numbers with pd.get_dummies(x), class names with pd.factorize(y), and "
+    "Turn features into numbers with pd.get_dummies(x), class names with pd.factorize(y)[0], and "
     "numbers held as text with pd.to_numeric, or leave the column out."
 )
+_EMPTY = "Leave out any column that has no number at all, such as a constant one once standardised."
 
 
 class Table(NamedTuple):
@@ -71,7 +72,8 @@ def _check_finite(table: Table, dtype: Any) -> None:
             return
         found = table.first(lambda block: ~(np.abs(block) <= largest))
     if found and np.isnan(found[0]):
-        raise InputError(f"{table.name} has a missing value (NaN) in {found[1]}. {_FILL}")
+        fix = _EMPTY if np.isnan(table.array).all(axis=0).any() else _FILL
+        raise InputError(f"{table.name} has a missing value (NaN) in {found[1]}. {fix}")
     if found:
         raise RangeError(
             f"{table.name} has {found[0]} in {found[1]}, which is beyond the model's {dtype}. "
@@ -113,7 +115,8 @@ def _from_pandas(data: Any, name: str) -> Table:
     arrays, text, missing = [], [], []
     for position, (label, column) in enumerate(columns):
         if (gaps := column.isna().to_numpy()).any():
-            missing.append((label, table.place(int(gaps.argmax()), *[position] * is_frame)))
+            place = table.place(int(gaps.argmax()), *[position] * is_frame)
+            missing.append((label, f"{place}. {_EMPTY if gaps.all() else _FILL}"))
             column = column[~gaps]
         try:
             arrays.append(as_array(column.to_numpy(), name))
@@ -129,7 +132,7 @@ def _from_pandas(data: Any, name: str) -> Table:
         )
     if missing:
         where = f" in columns {listed(x for x, _ in missing)}" * (len(missing) > 1)
-        problems.append(f"{name} has missing values{where}, as in {missing[0][1]}. {_FILL}")
+        problems.append(f"{name} has missing values{where}, as in {missing[0][1]}")
     if problems:
         raise InputError(" ".join(problems))
     if not is_frame:
