@@ -235,6 +235,7 @@ CASES = [
         "np.interp(x, np.sort(y), z, *ends)",
         "(m,k),(n),(n)",
         {"ends": [(), (-3.0, 5.0)]},
+        empty=False,  # NumPy's versions differ on whether there may be no points at all.
         dtypes="l?",
         edges=False,
     ),

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from collections import deque
 
 import numpy as np
 import pytest
@@ -110,3 +111,23 @@ def test_a_copy_gives_the_same_outputs_and_shares_nothing(duplicate):
     twin = duplicate(model)
     np.testing.assert_array_equal(twin(np.ones(2)).data, model(np.ones(2)).data)
     assert set(twin.parameters()).isdisjoint(model.parameters())
+
+
+@pytest.mark.parametrize(
+    "hold",
+    [bp.jit, lambda x: x.forward, lambda x: deque([x]), lambda x: np.array([x, None])],
+    ids=["jit", "method", "deque", "object array"],
+)
+def test_layers_are_found_however_they_are_held(hold):
+    model, layer = nn.Module(), nn.Linear(2, 1)
+    model.held = hold(layer)
+    assert model.parameters() == [layer.weight, layer.bias]
+
+
+def test_a_set_of_layers_is_refused():
+    model = nn.Module()
+    model.tags, model.heads = {"a"}, {nn.Linear(2, 1)}
+    with pytest.raises(InputError, match="heads is a set"):
+        model.parameters()
+    (model.head,) = model.heads
+    assert list(model.named_parameters()) == ["head.weight", "head.bias"]

@@ -1,10 +1,14 @@
 """The base of all layers and models."""
 
 import warnings
+from collections import deque
 from collections.abc import Iterator, Mapping
 from reprlib import recursive_repr
 from textwrap import indent
+from types import MethodType
 from typing import Any, ClassVar, Self
+
+import numpy as np
 
 from tinygrad_bp.engine import Value, write
 from tinygrad_bp.engine.node import ancestors, is_leaf, mark_scope, next_serial
@@ -124,7 +128,7 @@ class Module:
 
 def _members(root: Module, buffers: bool = True, nested: bool = True) -> Iterator[tuple[str, Any]]:
     """The modules and Values inside `root`, each under the first path that leads to it."""
-    seen = set()
+    seen, in_sets = set(), []
     pending: list[tuple[str, Any]] = [("", root)]
     while pending:
         path, x = pending.pop()
@@ -136,12 +140,28 @@ def _members(root: Module, buffers: bool = True, nested: bool = True) -> Iterato
         items: Any = ()
         if isinstance(x, Module) and (nested or x is root):
             items = [item for item in vars(x).items() if buffers or item[0] not in x.buffers]
-        elif isinstance(x, dict | list | tuple):
-            items = x.items() if isinstance(x, dict) else enumerate(x)
-        pending += [(f"{path}.{key}", y) for key, y in items if isinstance(y, _SEARCHED)][::-1]
+        elif isinstance(x, dict):
+            items = x.items()
+        elif isinstance(x, set | frozenset):
+            in_sets += [(path[1:], y) for y in x if isinstance(y, Module | Value)]
+        elif isinstance(x, np.ndarray):
+            items = enumerate(x.flat) if x.dtype == object else ()
+        elif isinstance(x, list | tuple | deque):
+            items = enumerate(x)
+        inner = [(key, _unwrapped(y) if callable(y) else y) for key, y in items]
+        pending += [(f"{path}.{key}", y) for key, y in inner if isinstance(y, _SEARCHED)][::-1]
+    for path, x in in_sets if nested else ():
+        if id(x) not in seen:
+            raise InputError(f"{path} is a set, whose members have no order or names. Use a list.")
 
 
-_SEARCHED = (Value, Module, dict, list, tuple)
+_SEARCHED = (Value, Module, dict, list, tuple, deque, np.ndarray, set, frozenset)
+
+
+def _unwrapped(x: Any) -> Any:
+    """The layer behind `bp.jit(layer)` or `layer.forward`."""
+    x = x.__jit_reads__() if hasattr(type(x), "__jit_reads__") else x
+    return x.__self__ if isinstance(x, MethodType) else x
 
 
 def _leaves(root: Module, buffers: bool) -> dict[str, Value]:
