@@ -315,6 +315,13 @@ def test_vmap_axes():
     assert vmap(np.sum)(np.zeros((0, 3))).shape == (0,)
 
 
+def test_a_float32_argument_loses_nothing_in_float64_work():
+    def small_difference(x):
+        return (x.astype(np.float64) * (1 + 2.0**-30) - x) * 2.0**30
+
+    assert_array_equal(jacobian(small_difference)(X.astype(np.float32)), np.eye(3))
+
+
 def cube(x):
     return x**3
 
@@ -329,14 +336,24 @@ def test_a_primitive_with_a_numpy_rule_nests(ways, elementwise):
     assert_allclose(nested(bp.primitive(cube, cube_rule, elementwise=elementwise), ways)(X), 6 * X)
 
 
+@pytest.mark.parametrize("elementwise", [False, True])
 @pytest.mark.parametrize("way", WAYS)
-def test_a_primitive_with_a_scipy_rule_has_first_derivatives(way):
-    bessel = bp.primitive(special.j0, lambda g, out, x: -g * special.j1(x))
+def test_a_primitive_with_a_scipy_rule_has_first_derivatives(way, elementwise):
+    bessel = bp.primitive(special.j0, lambda g, out, x: -g * special.j1(x), elementwise=elementwise)
     derivative = WAYS[way](bessel)
     assert_allclose(derivative(X), -special.j1(X))
     assert_allclose(bp.jit(derivative)(X), -special.j1(X))
     with pytest.raises(errors.Error, match=r"j0|j1"):
         grad(total(derivative))(X)
+
+
+def test_a_rule_is_never_given_a_batch_of_gradients():
+    def leaky_rule(g, out, x):
+        g[x < 0] *= 0.25
+        return g
+
+    leaky = bp.primitive(lambda x: np.maximum(x, x / 4), leaky_rule, elementwise=True)
+    assert_array_equal(jacobian(leaky)(np.array([-1.0, 2.0])), [[0.25, 0], [0, 1]])
 
 
 def test_a_rule_may_hand_its_upstream_gradient_to_scipy():

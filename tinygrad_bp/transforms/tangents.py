@@ -11,16 +11,21 @@ import numpy as np
 from tinygrad_bp.engine import Value
 from tinygrad_bp.engine.node import call_of
 from tinygrad_bp.engine.sweep import saved_arguments
-from tinygrad_bp.ops import ARRAYS, reductions, structure
+from tinygrad_bp.ops import ARRAYS, REGISTRY, reductions, structure
 from tinygrad_bp.transforms.batching import apply_to_batch
 from tinygrad_bp.transforms.recording import Recording
 
 
 def can_push_forward(recording: Recording) -> bool:
-    """Whether plain numbers will do, and every op is of those kinds or a matrix product."""
+    """Whether plain numbers will do, and every op is of those kinds or a matrix product.
+
+    A user's op is not: its rule expects a gradient with the shape of the result, not a batch.
+    """
     ops = {node._op for node in recording.order}
     return not recording.symbolic and all(
-        op.kind == "elementwise" or op.linear or op is reductions.matmul for op in ops
+        (op.kind == "elementwise" or op.linear or op is reductions.matmul)
+        and REGISTRY.get(op.name) is op
+        for op in ops
     )
 
 
@@ -28,7 +33,8 @@ def can_push_forward(recording: Recording) -> bool:
 def push_forward(recording: Recording, seeds: list[Any]) -> list[Any]:
     """The outputs' tangents, given the inputs'. All have the batch as their first axis."""
     count = len(seeds[0])
-    tangents = dict(zip(recording.inputs, seeds, strict=True))
+    # In float64 throughout, so that no tangent is less precise than the numbers that it follows.
+    tangents = {x: np.asarray(s, np.float64) for x, s in zip(recording.inputs, seeds, strict=True)}
     for node in reversed(recording.order):
         operands, _, params = call_of(node)
         op = node._op
