@@ -131,3 +131,10 @@ def test_small_integers_neither_wrap_nor_lose_precision(function, constant, expe
     x = Value(2.0)
     function(x, wrap(constant)).sum().backward()
     assert_allclose(x.grad, expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize("odd", [np.nan, np.inf])
+def test_a_product_with_a_lone_zero_keeps_its_nan(odd):
+    zero, row = Value([[0.0]]), np.array([[odd, 1.0]])
+    assert_array_equal((zero @ row).data, [[np.nan, 0]])
+    assert_array_equal((row.T @ zero).data, [[np.nan], [0]])

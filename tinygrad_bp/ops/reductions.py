@@ -43,8 +43,11 @@ def _cumsum_rule(m: Any, g: Any, out: Any, x: Any, axis: int) -> Any:
 
 
 def _matmul(x: Any, y: Any) -> Any:
-    # `dot` starts sooner, but passes over a large result twice.
-    return x.dot(y) if x.ndim == 2 == y.ndim and len(x) * y.size < 2**18 else x @ y
+    # `dot` starts sooner, but passes over a large result twice. And it takes a lone element for a
+    # scale factor, where 0 times NaN or infinity comes out as 0.
+    if x.ndim == 2 == y.ndim and x.size > 1 and 1 < y.size < 2**18 / len(x):
+        return x.dot(y)
+    return x @ y
 
 
 def _transposed(m: Any, x: Any) -> Any:
