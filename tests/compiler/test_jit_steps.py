@@ -175,6 +175,23 @@ def test_a_failing_call_changes_nothing(jit, label):
     assert_allclose(compiled.numbers(), eager.numbers(), atol=1e-12)
 
 
+def test_a_failing_call_assigns_no_constant(jit):
+    total, w = Value(5.0), Value(1.0)
+
+    def restart(x, index):
+        total.data = 0.0
+        w.zero_grad()
+        return x[index]
+
+    restart = jit(restart)
+    restart(np.ones(2), np.array([1]))
+    assert total.data == 0
+    total.data, w.grad = 5.0, 3.0
+    with pytest.raises(IndexError):
+        restart(np.ones(2), np.array([2]))
+    assert (total.data, w.grad) == (5, 3)
+
+
 def test_a_bad_index_after_the_update_changes_nothing(jit):
     w = Value(np.arange(4.0))
 
