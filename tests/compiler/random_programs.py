@@ -77,9 +77,9 @@ def random_operation(rng, pool):
 class Case:
     """Parameters, an optimizer, and a step that uses them. Equal seeds give equal cases."""
 
-    def __init__(self, seed, nudge=0.0):
+    def __init__(self, seed, nudge=0):
         rng = self.rng = np.random.default_rng(seed)
-        self.nudges, self.nudge = np.random.default_rng(0), nudge
+        self.nudges, self.nudged = np.random.default_rng(nudge), nudge > 0
         self.dtype = np.dtype(rng.choice(["float64", "float32"]))
         self.lengths = [int(n) for n in rng.choice(LENGTHS + [150, 300, 601] * (seed % 8 == 0), 3)]
         self.specials = rng.random() < 0.25
@@ -112,7 +112,8 @@ class Case:
         return shape if np.prod(shape) <= 100_000 else shape[1:]
 
     def numbers(self, shape):
-        x = self.rng.normal(size=shape) * (1 + self.nudge * self.nudges.normal(size=shape))
+        rounding = 4 * float(np.finfo(self.dtype).eps) * self.nudged
+        x = self.rng.normal(size=shape) * (1 + rounding * self.nudges.normal(size=shape))
         if self.specials:
             special = self.rng.choice([np.nan, np.inf, -np.inf, 0.0], shape)
             x = np.where(self.rng.random(shape) < 0.03, special, x)
@@ -187,8 +188,10 @@ def compare(seed):
         for native in (False, True):
             actual = Case(seed).history(lambda f: bp.jit(f, native=native))  # noqa: B023
             if problem := difference(expected, actual, tolerance):
-                nudged = Case(seed, 4 * np.finfo(case.dtype).eps).history(lambda f: f)
-                assert difference(expected, nudged, tolerance), f"seed {seed}, {native=}: {problem}"
+                # Several, since a comparison that rounding decides goes either way.
+                nudged = (Case(seed, nudge).history(lambda f: f) for nudge in range(1, 9))
+                moved = any(difference(expected, other, tolerance) for other in nudged)
+                assert moved, f"seed {seed}, {native=}: {problem}"
                 return "ill-conditioned"
     return "agree"
 

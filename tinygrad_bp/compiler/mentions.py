@@ -51,6 +51,10 @@ def _fills_new_object(code: types.CodeType, steps: list[dis.Instruction], positi
 def _uses(steps: list[dis.Instruction], position: int) -> list[tuple[str, str]]:
     step = steps[position]
     action, name = step.opname, step.argval
+    if action == "KW_NAMES" or [x.opname for x in steps[position + 1 : position + 2]] == [
+        "CALL_KW"
+    ]:
+        return []  # The keywords of a call.
     if step.opcode in dis.hasconst:
         items = name if isinstance(name, tuple) else [name]
         return [("texts", x) for x in items if isinstance(x, str)]
