@@ -92,8 +92,10 @@ def science(problem, derivative, size, numpy=np):
         if isinstance(function, types.FunctionType) and function.__module__ == example.__name__:
             scope[name] = types.FunctionType(function.__code__, scope)
 
+    covariance = scope.get("covariance")
+
     def weighted_covariance(parameters, data):
-        return scope["covariance"](parameters, data[0]) @ data[1]
+        return covariance(parameters, data[0]) @ data[1]
 
     vector = scope.get("residuals", weighted_covariance)
     function = vector if derivative == "jacobian" else scope["objective"]
