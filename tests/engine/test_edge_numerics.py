@@ -138,3 +138,18 @@ def test_a_product_with_a_lone_zero_keeps_its_nan(odd):
     zero, row = Value([[0.0]]), np.array([[odd, 1.0]])
     assert_array_equal((zero @ row).data, [[np.nan, 0]])
     assert_array_equal((row.T @ zero).data, [[np.nan], [0]])
+
+
+def test_a_sum_of_gradients_that_raises_changes_none():
+    huge, other = Value([1.0]), Value([1.0])
+    huge.grad, other.grad = 1e308, 1.0
+    loss = np.sum(huge * 1e308 + other)
+    with np.errstate(over="raise"), pytest.raises(FloatingPointError):
+        loss.backward()
+    assert (huge.grad[0], other.grad[0]) == (1e308, 1)
+
+
+def test_interp_takes_no_queries_but_needs_a_table():
+    assert np.interp(Value([]), [0.0, 1.0], Value([2.0, 3.0])).shape == (0,)
+    with pytest.raises(ValueError, match="at least 1"):
+        np.interp(Value([0.5]), [], Value([]))

@@ -188,10 +188,6 @@ class _Writer:
         """An expression for a copy of what a port holds, as an array or a scalar of this type."""
         if port in self.bound:
             return f"new{port}"
-        source: Any = self.executable.program.ports[port]
-        # State is read from its port even if constant, as a failed run leaves the old number there.
-        if kind is not np.ndarray and not source.is_state and source.written.value is not None:
-            return self.code.name(kind(source.written.value[()]))
         if kind is np.ndarray:
             return f"{self.code.name(self.executable.arrays[port])}.copy()"
         return (

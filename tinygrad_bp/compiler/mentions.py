@@ -51,11 +51,9 @@ def _fills_new_object(code: types.CodeType, steps: list[dis.Instruction], positi
 def _uses(steps: list[dis.Instruction], position: int) -> list[tuple[str, str]]:
     step = steps[position]
     action, name = step.opname, step.argval
-    if action == "KW_NAMES" or [x.opname for x in steps[position + 1 : position + 2]] == [
-        "CALL_KW"
-    ]:
-        return []  # The keywords of a call.
     if step.opcode in dis.hasconst:
+        if action == "KW_NAMES" or steps[min(position + 1, len(steps) - 1)].opname == "CALL_KW":
+            return []  # The keywords of a call.
         items = name if isinstance(name, tuple) else [name]
         return [("texts", x) for x in items if isinstance(x, str)]
     if not isinstance(name, str):

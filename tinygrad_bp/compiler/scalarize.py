@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp.compiler.simplify import Simplifier
-from tinygrad_bp.ops import REGISTRY, elementwise
+from tinygrad_bp.ops import elementwise
 from tinygrad_bp.ops.constant import checked
 from tinygrad_bp.ops.reductions import sum_
 from tinygrad_bp.ops.structure import VIEWS, concatenate, slice_, unslice
@@ -66,7 +66,7 @@ class _Scalarizer(Simplifier):
         def scalar(op: Any, *operands: Instruction, **params: Any) -> Instruction:
             return self.make(op, ((), new.dtype), *operands, **params)
 
-        if op.kind == "elementwise" and REGISTRY.get(op.name) is op:
+        if op.kind == "elementwise" and op.is_builtin:
             each = np.frompyfunc(lambda *given: scalar(op, *given, **new.params), len(operands), 1)
             return each(*operands)
         if any(x.dtype != new.dtype for x in new.operands) or new.dtype.kind != "f":

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.ops import REGISTRY, Op
+from tinygrad_bp.ops import Op
 from tinygrad_bp.ops import elementwise as each
 from tinygrad_bp.ops.constant import discretize
 from tinygrad_bp.ops.structure import broadcast, reshape, slice_, transpose
@@ -44,7 +44,7 @@ class Simplifier:
                 key = (new.shape, new.dtype, new.value.tobytes())
         elif simpler := self._folded(new, op) or self._simpler(new, op, *operands[:2]):
             return simpler
-        elif REGISTRY.get(op.name) is op:  # A user's op may have settings that don't print.
+        elif op.is_builtin:  # A user's op may have settings that don't print.
             key = (op, operands, repr(new.params)) if new.params else (op, operands)
         known = self._known.setdefault(key, new)
         if known is new:
@@ -55,7 +55,7 @@ class Simplifier:
         for operand in new.operands:
             if operand.value is None:
                 return None
-        if new.size > max(64, sum(x.size for x in new.operands)) or REGISTRY.get(op.name) is not op:
+        if new.size > max(64, sum(x.size for x in new.operands)) or not op.is_builtin:
             return None
         with np.errstate(all="ignore"):
             value = op.forward(*(x.value[()] for x in new.operands), **new.params)
@@ -110,7 +110,7 @@ class Simplifier:
 
     def _before_moving(self, new: Instruction, op: Op) -> Instruction | None:
         """Do an elementwise op before a broadcast, transpose or reshape that splits loops."""
-        if REGISTRY.get(op.name) is not op or op.name == "checked":
+        if not op.is_builtin or op.name == "checked":
             return None
         if any(x.op is broadcast for x in new.operands):
             operands = [x.operands[0] if x.op is broadcast else x for x in new.operands]

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tinygrad_bp.ops import REGISTRY, Op
+from tinygrad_bp.ops import Op
 from tinygrad_bp.program import Instruction, Program
 
 _SPELLINGS = {
@@ -92,7 +92,7 @@ class Source:
         op: Op = step.op  # type: ignore[assignment]
         operands = [self._operand(x) for x in step.operands]
         params = {name: self._param(name, param) for name, param in step.params.items()}
-        if REGISTRY.get(op.name) is op:
+        if op.is_builtin:
             if op.symbol:
                 return f" {op.symbol} ".join(operands) if operands[1:] else op.symbol + operands[0]
             if op.name in _SPELLINGS:

@@ -180,18 +180,10 @@ def ancestors(roots: Iterable[Any], kind: type[Node], since: int = -1) -> list[A
     found = [root for root in dict.fromkeys(roots) if root._serial > since]
     seen = set(found)
     for node in found:
-        if node._call is None:  # Written out, since this is a quarter of a scalar graph's time.
-            a, b = node._a, node._b
-            if type(a) is type(node) and a not in seen and a._serial > since:
-                seen.add(a)
-                found.append(a)
-            if type(b) is type(node) and b not in seen and b._serial > since:
-                seen.add(b)
-                found.append(b)
-        elif node._op:
-            for operand in node._call[0]:
-                if isinstance(operand, kind) and operand not in seen and operand._serial > since:
-                    seen.add(operand)
-                    found.append(operand)
+        call = node._call
+        for operand in (node._a, node._b) if call is None else call[0]:
+            if isinstance(operand, kind) and operand not in seen and operand._serial > since:
+                seen.add(operand)
+                found.append(operand)
     found.sort(key=_serial_of, reverse=True)
     return found

@@ -15,6 +15,7 @@ from tinygrad_bp.engine.node import (
     ancestors,
     call_of,
     computed_grad,
+    is_leaf,
     make_node,
     new_object,
     next_serial,
@@ -30,8 +31,9 @@ from tinygrad_bp.ops.constant import checked
 
 _NUMBERS = frozenset({float, int, float64})
 _PYTHON_NUMBERS = frozenset({float, int, bool})
-_DTYPES = frozenset(map(np.dtype, "dfe?bhilqBHILQ"))
-_NUMPY_DATA = frozenset({ndarray, *(np.dtype(code).type for code in "dfe?bhilqBHILQ")})
+_NUMPY_NUMBERS = [np.dtype(code).type for code in "dfe?bhilqBHILQ"]
+_DTYPES = frozenset(map(np.dtype, _NUMPY_NUMBERS))
+_NUMPY_DATA = frozenset({ndarray, *_NUMPY_NUMBERS})
 
 
 def unary(op: Op) -> Operator:
@@ -39,17 +41,13 @@ def unary(op: Op) -> Operator:
     compute: Any = op.scalar
 
     def function(a: Any, /) -> Any:
-        if type(a) is not Value or type(x := a._data) is not float or not current_mode().plain:
-            return apply(op, a)
-        node = new_object(Value)
-        try:
-            node._data = compute(x)
-        except (ArithmeticError, ValueError):
-            return apply(op, a)  # NumPy gives inf or NaN.
-        node._op, node._serial = op, next_serial()
-        node._a, node._x = a, x
-        node._b = node._y = node._call = node._grad = None
-        return node
+        if type(a) is Value and type(x := a._data) is float and current_mode().plain:
+            try:
+                data = compute(x)
+            except (ArithmeticError, ValueError):
+                return apply(op, a)  # NumPy gives inf or NaN.
+            return _scalar_node(op, data, a, None, x, None)
+        return apply(op, a)
 
     return function if compute and op.rules else partial(apply, op)
 
@@ -66,22 +64,24 @@ def binary(op: Op) -> Operator:
             x, y = float(a), b._data
         else:
             return apply(op, a, b)
-        if type(x) is not float or type(y) is not float or not current_mode().plain:
-            return apply(op, a, b)
-        try:
-            data = compute(x, y)
-        except (ArithmeticError, ValueError):
-            return apply(op, a, b)
-        if not op.rules:
-            return np.bool_(data)
-        node = new_object(Value)
-        node._data, node._op, node._serial = data, op, next_serial()
-        node._a, node._b = a, b
-        node._x, node._y = x, y
-        node._call = node._grad = None
-        return node
+        if type(x) is float and type(y) is float and current_mode().plain:
+            try:
+                data = compute(x, y)
+            except (ArithmeticError, ValueError):
+                return apply(op, a, b)
+            return _scalar_node(op, data, a, b, x, y) if op.rules else np.bool_(data)
+        return apply(op, a, b)
 
     return function if compute else partial(apply, op)
+
+
+def _scalar_node(op: Op, data: float, a: Any, b: Any, x: float, y: float | None) -> "Value":
+    node = new_object(Value)
+    node._data, node._op, node._serial = data, op, next_serial()
+    node._a, node._b = a, b
+    node._x, node._y = x, y
+    node._call = node._grad = None
+    return node
 
 
 def apply(op: Op, /, *operands: Any, **params: Any) -> Any:
@@ -289,13 +289,14 @@ class Value(Stored):
             mode.trace.add_gradients(grads)
             return
         grads = gradients(order, seeds, ends)
+        # All the sums come first, so that an error in one changes no gradient.
+        for end in ends:
+            if (so_far := end._grad) is None or not is_leaf(end):
+                continue
+            if type(so_far) is float or (so_far := computed_grad(end)) is not None:
+                grads[end] = so_far if grads[end] is None else so_far + grads[end]
         for node, grad in grads.items():
-            so_far = node._grad
-            if so_far is not None and (node._op is None or not node._op.rules):
-                so_far = so_far if type(so_far) is float else computed_grad(node)
-                grad = so_far if grad is None else grad if so_far is None else so_far + grad
-            is_stored = type(grad) is float or (type(grad) is ndarray and grad.ndim)
-            node._grad = grad if is_stored else stored(grad)
+            node._grad = grad if type(grad) is float else stored(grad)
 
     def _checked_seed(self, seed: Any) -> Any:
         if self._op is identity.unrecorded:

@@ -18,8 +18,6 @@ FUNCTIONS[np.ndim] = operator.attrgetter("ndim")
 
 @implements(np.size)
 def size(a: Any, axis: Any = None) -> int:
-    if axis is None:
-        return int(a.size)
     return math.prod([a.shape[i] for i in many_axes("size", axis, a.shape)])
 
 

@@ -53,7 +53,7 @@ def _triangle(a: Any, lower: bool = True) -> Any:
 def _halved_triangle(a: Any, lower: bool = True) -> Any:
     """Ones on one side of the diagonal, and halves on it."""
     weights = _triangle(a, lower).astype(a.dtype)
-    weights.reshape(-1)[:: len(weights) + 1] = 0.5
+    weights.flat[:: len(weights) + 1] = 0.5
     return weights
 
 

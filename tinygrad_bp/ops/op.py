@@ -45,6 +45,11 @@ class Op:
     # For kind "matrix": how many trailing axes belong to each operand, and last to the result.
     core: tuple[int, ...] = ()
 
+    @property
+    def is_builtin(self) -> bool:
+        """Whether this is one of the package's primitives. A user's may have the same name."""
+        return REGISTRY.get(self.name) is self
+
     def differentiates(self, position: int) -> bool:
         """Whether a gradient flows to the operand at this position."""
         return self.variadic or (position < len(self.rules) and self.rules[position] is not None)
@@ -72,7 +77,7 @@ class Op:
         return f"<op {self.name}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        if REGISTRY.get(self.name) is self:
+        if self.is_builtin:
             return _registered, (self.name,)
         return Op, tuple(getattr(self, field) for field in self.__slots__)
 

@@ -161,13 +161,13 @@ def _as_labels(y: Table, classes: int) -> Table:
             "numbers. To predict a quantity, use nn.mse."
         )
     if found := y.first(lambda labels: (labels < 0) | (labels > np.intp(classes - 1))):
-        gaps = " If -1 marks a missing label, as pd.factorize's does, drop those rows first."
+        advice = " If -1 marks a missing label, as pd.factorize's does, drop those rows first."
+        advice = advice if found[0] == -1 else ""
         raise RangeError(
             f"{y.name} has the label {found[0]} in {found[1]}, but the model has {classes} "
             f"outputs, so labels must be from 0 to {classes - 1}. Number the classes from 0 with "
-            "`classes, y = np.unique(y, return_inverse=True)`, and use len(classes) outputs."
-            + gaps
-            * bool(found[0] == -1)
+            f"`classes, y = np.unique(y, return_inverse=True)`, and use len(classes) "
+            f"outputs.{advice}"
         )
     return y if y.array.dtype.kind in "iu" else y._replace(array=y.array.astype(np.intp))
 

@@ -24,7 +24,7 @@ def apply_to_batch(op: Op, operands: list[Any], mapped: list[bool], params: Any,
         return _index_batch(op, operands, mapped, params, size)
     operands = [_with_batch(*pair, size) for pair in zip(operands, mapped, strict=True)]
     if op is structure.broadcast:
-        operands = [_padded(operands[0], len(params["shape"]))]
+        operands = [padded(operands[0], len(params["shape"]))]
     shifted = {name: _shifted(name, param, size) for name, param in params.items()}
     return apply(op, *operands, **shifted)
 
@@ -49,7 +49,7 @@ def _with_batch(x: Any, is_mapped: bool, size: int) -> Any:
     return x if is_mapped else apply(structure.broadcast, x, shape=(size, *np.shape(x)))
 
 
-def _padded(x: Any, rank: int) -> Any:
+def padded(x: Any, rank: int) -> Any:
     """A batch whose examples have axes of length 1 put in front, up to this rank."""
     missing = rank + 1 - x.ndim
     if not missing:
@@ -61,7 +61,7 @@ def _aligned(operands: list[Any], mapped: list[bool], core: tuple[int, ...] = ()
     """Operands that broadcast against each other just as their examples do."""
     triples = list(zip(operands, mapped, core or [0] * len(operands), strict=False))
     rank = max(getattr(x, "ndim", 0) - is_mapped - own for x, is_mapped, own in triples)
-    return [_padded(x, rank + own) if is_mapped else x for x, is_mapped, own in triples]
+    return [padded(x, rank + own) if is_mapped else x for x, is_mapped, own in triples]
 
 
 def _index_batch(op: Op, operands: list[Any], mapped: list[bool], params: Any, size: int) -> Any:

@@ -11,8 +11,8 @@ import numpy as np
 from tinygrad_bp.engine import Value
 from tinygrad_bp.engine.node import call_of
 from tinygrad_bp.engine.sweep import saved_arguments
-from tinygrad_bp.ops import ARRAYS, REGISTRY, reductions, structure
-from tinygrad_bp.transforms.batching import apply_to_batch
+from tinygrad_bp.ops import ARRAYS, reductions
+from tinygrad_bp.transforms.batching import apply_to_batch, padded
 from tinygrad_bp.transforms.recording import Recording
 
 
@@ -23,8 +23,7 @@ def can_push_forward(recording: Recording) -> bool:
     """
     ops = {node._op for node in recording.order}
     return not recording.symbolic and all(
-        (op.kind == "elementwise" or op.linear or op is reductions.matmul)
-        and REGISTRY.get(op.name) is op
+        (op.kind == "elementwise" or op.linear or op is reductions.matmul) and op.is_builtin
         for op in ops
     )
 
@@ -58,11 +57,7 @@ def _tangent(node: Any, given: dict[int, Any], params: Any, count: int) -> Any:
     total: Any = None
     for position, tangent in given.items():
         if op.kind == "elementwise":
-            if missing := out.ndim + 1 - tangent.ndim:
-                tangent = tangent.reshape((count, *(1,) * missing, *tangent.shape[1:]))
-            term = op.pull(position, ARRAYS, tangent, out, inputs, params)
-        elif op is structure.slice_:  # The commonest, as parameters are unpacked.
-            term = tangent[:, *params["key"]]
+            term = op.pull(position, ARRAYS, padded(tangent, out.ndim), out, inputs, params)
         else:
             operands = [*inputs[:position], tangent, *inputs[position + 1 :]]
             term = apply_to_batch(op, operands, [x is tangent for x in operands], params, count)

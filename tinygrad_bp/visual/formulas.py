@@ -9,7 +9,7 @@ import numpy as np
 from tinygrad_bp.engine import Value
 from tinygrad_bp.engine.node import call_of, output_of
 from tinygrad_bp.engine.sweep import saved_arguments, sweep
-from tinygrad_bp.ops import ARRAYS, REGISTRY
+from tinygrad_bp.ops import ARRAYS
 from tinygrad_bp.ops.elementwise import maximum, minimum
 from tinygrad_bp.visual.outline import Edge, Outline, Result
 from tinygrad_bp.visual.symbols import (
@@ -191,7 +191,7 @@ class _Derivation:
 
     def _run(self, g: Symbol) -> Symbol:
         op = self.edge.target.node._op
-        if REGISTRY.get(op.name) is not op:
+        if not op.is_builtin:
             g = Shapeless(g.text, g.value, g.binding, g.factors)
         pulled = _pull(self.edge, SYMBOLS, g, lambda x: (self.symbols[x], self.operands[x]))
         return as_symbol(pulled)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tinygrad_bp.compiler.native.builder import BOOL, INDEX, Lanes, Vec, element
-from tinygrad_bp.ops import REGISTRY, Op
+from tinygrad_bp.ops import Op
 
 # ln 2 in two parts. The first is short enough that whole multiples of it are exact.
 _LN2 = {
@@ -241,7 +241,7 @@ def is_native(dtype: Any) -> bool:
 @cache
 def form_of(op: Op, result: Any, *operands: Any) -> Callable[..., Vec] | None:
     """What writes the op for a result and operands of these types, or None if only NumPy can."""
-    if REGISTRY.get(op.name) is not op or not all(map(is_native, (result, *operands))):
+    if not op.is_builtin or not all(map(is_native, (result, *operands))):
         return None
     if op.name == "where":
         return lambda condition, x, y: condition.to(BOOL).select(x.to(result), y.to(result))
